@@ -4,7 +4,7 @@ use std::fmt;
 use std::time::Duration;
 
 use super::clock::Clock;
-use super::config::Config;
+use super::config::{Config, Defaults};
 use super::engine::Engine;
 use super::loader::Loader;
 use super::{Cache, ConfigError, Key, ManualClock};
@@ -34,6 +34,11 @@ impl<K: Key, V: Clone + Send + Sync + 'static, E: Send + Sync + 'static> Builder
         Self { config: Config::default(), clock: Clock::System, loader }
     }
 
+    pub(crate) fn defaults(mut self, defaults: Defaults) -> Self {
+        self.config.defaults = defaults;
+        self
+    }
+
     /// The `cache` label of this cache's metrics. Default: `"default"`.
     pub fn name(mut self, name: impl Into<String>) -> Self {
         self.config.name = name.into();
@@ -53,9 +58,10 @@ impl<K: Key, V: Clone + Send + Sync + 'static, E: Send + Sync + 'static> Builder
         self
     }
 
-    /// The age from which a value is never served, counted from the end of its load. Default: 60 s.
+    /// The age from which a value is never served, counted from the end of its load. Default: 60 s,
+    /// or twice a [`refresh_after`](Self::refresh_after) that is longer than that.
     pub fn expire_after(mut self, age: Duration) -> Self {
-        self.config.expire_after = age;
+        self.config.expire_after = Some(age);
         self
     }
 
@@ -80,12 +86,13 @@ impl<K: Key, V: Clone + Send + Sync + 'static, E: Send + Sync + 'static> Builder
         self
     }
 
-    /// How long one call of the loader may take. Default: 5 s.
+    /// How long one call of the loader may take. Default: 5 s, or less if the attempts would not
+    /// fit the [`read_budget`](Self::read_budget).
     ///
     /// An async loader is then dropped. A blocking one cannot be stopped: it keeps its thread until
     /// it returns, and its answer is ignored.
     pub fn attempt_timeout(mut self, timeout: Duration) -> Self {
-        self.config.attempt_timeout = timeout;
+        self.config.attempt_timeout = Some(timeout);
         self
     }
 
@@ -95,9 +102,10 @@ impl<K: Key, V: Clone + Send + Sync + 'static, E: Send + Sync + 'static> Builder
         self
     }
 
-    /// How long a read may wait in all, for a thread and for every attempt. Default: 10 s.
+    /// How long a read may wait in all, for a thread and for every attempt. Default: 10 s, or
+    /// as long as the attempts and their pauses can take.
     pub fn read_budget(mut self, budget: Duration) -> Self {
-        self.config.read_budget = budget;
+        self.config.read_budget = Some(budget);
         self
     }
 

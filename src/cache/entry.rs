@@ -17,7 +17,7 @@ pub(super) struct Entry<V> {
 impl<V> Entry<V> {
     pub fn new(value: Option<V>, lease: Lease, now: Moment, config: &Config) -> Self {
         let (fresh_for, usable_for) = match value {
-            Some(_) => (config.refresh_after(), config.expire_after),
+            Some(_) => (config.refresh_after(), config.expire_after()),
             None => (config.not_found_for(), config.not_found_for()),
         };
         // Jitter only shortens, so the configured ages remain upper bounds.

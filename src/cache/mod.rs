@@ -52,6 +52,8 @@ pub use pending::{Pending, Read};
 pub use stats::Stats;
 pub use warm::{KeepWarm, Prewarmed};
 
+pub(crate) use config::{Defaults, MAX_THREADS};
+
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/caching.md")]
 struct Guide;

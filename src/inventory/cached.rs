@@ -131,13 +131,15 @@ impl Publisher {
         let mut builder = Cache::builder(move |key: &ItemCacheKey| read_item(&source, &key.0))
             .name("stockroom_items")
             .capacity(100_000)
-            .refresh_after(Duration::from_secs(1))
-            .expire_after(Duration::from_secs(5))
-            .attempt_timeout(database.settings.deadline)
-            .read_budget(database.settings.deadline)
+            .defaults(cache::Defaults {
+                refresh_after: Duration::from_secs(1),
+                expire_after: Duration::from_secs(5),
+                attempt_timeout: database.settings.deadline,
+                read_budget: database.settings.deadline,
+            })
             .transient_if(Error::is_retryable)
             // Readers leave half of the connections to the sales.
-            .load_threads(database.pool.size.div_ceil(2))
+            .load_threads(database.pool.size.div_ceil(2).min(cache::MAX_THREADS))
             .refresh_threads(1);
         if let Some(tune) = tune {
             builder = tune(builder);

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use stockroom::cache::ConfigError;
 
-use crate::rig::{echo, millis, secs};
+use crate::rig::{Rig, echo, millis, secs};
 
 #[track_caller]
 fn assert_names(error: ConfigError, expected: &str) {
@@ -18,8 +18,8 @@ fn settings_out_of_range() {
         ("capacity", echo().capacity(0)),
         ("expire_after", echo().expire_after(secs(0))),
         ("refresh_after", echo().refresh_after(secs(0))),
-        ("refresh_after", echo().refresh_after(secs(61))),
-        ("not_found_for", echo().not_found_for(secs(61))),
+        ("refresh_after", echo().expire_after(secs(60)).refresh_after(secs(61))),
+        ("not_found_for", echo().expire_after(secs(60)).not_found_for(secs(61))),
         ("jitter", echo().jitter(1.0)),
         ("jitter", echo().jitter(f64::NAN)),
         ("attempts", echo().attempts(0)),
@@ -58,4 +58,28 @@ fn the_largest_values_mean_no_limit() {
     let cache = builder.read_budget(Duration::MAX).build().unwrap();
     assert_eq!(cache.get(&1).wait(), Ok(Some(1)));
     assert!(cache.get(&1).is_immediate());
+}
+
+#[test]
+fn a_default_never_clashes_with_a_setting() {
+    for builder in [
+        echo().refresh_after(secs(61)),
+        echo().not_found_for(secs(61)),
+        echo().attempts(3),
+        echo().attempt_timeout(secs(11)),
+        echo().read_budget(secs(1)),
+        echo().read_budget(secs(1)).attempts(3),
+    ] {
+        builder.build().unwrap();
+    }
+}
+
+#[test]
+fn the_default_timeout_shrinks_so_that_every_attempt_fits_the_budget() {
+    let rig = Rig::with(|cache| cache.read_budget(secs(2)).attempts(2));
+    let read = rig.cache.get(&"mug");
+    let _hung = rig.next_call();
+    rig.advance(secs(1));
+    rig.next_call().answer(7);
+    assert_eq!(read.wait(), Ok(Some(7)));
 }

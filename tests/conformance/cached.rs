@@ -8,7 +8,9 @@ use diesel::r2d2::event::CheckinEvent;
 use diesel::r2d2::{ConnectionManager, HandleEvent, Pool};
 use futures_lite::future::block_on;
 use stockroom::cache::ManualClock;
-use stockroom::{Builder, CachedItem, Change, Error, InventoryRepository, ItemKey};
+use stockroom::{
+    Builder, CachedItem, Change, Error, InventoryRepository, ItemCacheBuilder, ItemKey,
+};
 
 use super::shop::{HOUR, Shop, eventually, race, refused};
 use crate::Conn;
@@ -228,4 +230,22 @@ fn a_create_shows_although_a_purge_elsewhere_has_reset_the_version() {
     shop.instance().purge_tenant("acme").unwrap();
     acme.create("A", 2).run().unwrap();
     assert_eq!(shown(&acme, "A"), Some(2));
+}
+
+#[test]
+fn any_one_setting_of_the_cache_works_with_the_presets() {
+    let shop = Shop::with(&[("A", 10)]);
+    let settings: [fn(ItemCacheBuilder) -> ItemCacheBuilder; 6] = [
+        |cache| cache.expire_after(Duration::from_millis(500)),
+        |cache| cache.refresh_after(HOUR),
+        |cache| cache.not_found_for(HOUR),
+        |cache| cache.attempts(3),
+        |cache| cache.attempt_timeout(HOUR),
+        |cache| cache.read_budget(Duration::from_secs(5)),
+    ];
+    let show = |setting| {
+        let inventory = InventoryRepository::builder().cache(setting).connect(&shop.scratch.url);
+        inventory.map(|inventory| shown(&inventory, "A")).map_err(|error| error.to_string())
+    };
+    assert_eq!(settings.map(show), [const { Ok(Some(10)) }; 6]);
 }

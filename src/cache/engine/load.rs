@@ -69,7 +69,7 @@ impl<K: Key, V: Clone + Send + Sync + 'static, E: Send + Sync + 'static> Engine<
         progress.stage = Stage::Running(Attempt {
             ticket,
             started: Instant::now(),
-            deadline: now + self.config.attempt_timeout,
+            deadline: now + self.config.attempt_timeout(),
             _wanted,
         });
         progress.attempts += 1;

@@ -79,7 +79,7 @@ impl<K: Key, V: Clone + Send + Sync + 'static, E: Send + Sync + 'static> Engine<
 
     /// Call this under the shard's lock, so that the flight cannot land first.
     fn wait_for(self: &Arc<Self>, flight: &Flight<K, V, E>) -> Read<V, E> {
-        let answer = flight.subscribe(self.clock.now() + self.config.read_budget);
+        let answer = flight.subscribe(self.clock.now() + self.config.read_budget());
         let engine = Arc::clone(self);
         Pending::waiting(async move {
             // The load needs the engine's threads, even if every handle is dropped meanwhile.

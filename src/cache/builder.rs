@@ -110,19 +110,20 @@ impl<K: Key, V: Clone + Send + Sync + 'static, E: Send + Sync + 'static> Builder
     }
 
     /// Picks out the errors that mean a failing source. Only those are retried and counted by the
-    /// circuit breaker, so that one bad key cannot shut out the others. Default: every error.
+    /// circuit breaker. Default: every error.
     pub fn transient_if(mut self, is_transient: fn(&E) -> bool) -> Self {
         self.loader.is_transient = is_transient;
         self
     }
 
-    /// How many attempts must fail in a row to open the circuit breaker. Default: 5.
+    /// How many different keys must fail in a row to open the circuit breaker, and how many
+    /// attempts of one key to pause that key alone. Default: 5.
     pub fn breaker_threshold(mut self, failures: u32) -> Self {
         self.config.breaker_threshold = failures;
         self
     }
 
-    /// How long the circuit breaker stays open before it lets a probe through. Default: 5 s.
+    /// How long the circuit breaker stays open, or a key paused, before a probe. Default: 5 s.
     pub fn breaker_cooldown(mut self, cooldown: Duration) -> Self {
         self.config.breaker_cooldown = cooldown;
         self

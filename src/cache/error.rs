@@ -16,7 +16,7 @@ pub enum Error<E> {
     /// The last attempt outlasted its timeout, or the read outlasted its budget.
     #[error("the cache's source did not answer in time")]
     TimedOut,
-    /// The source has been failing, so it was not asked.
+    /// The source has been failing, for this key or for all, so it was not asked.
     #[error("the cache's source is failing and its circuit breaker is open")]
     CircuitOpen,
     /// The queue of loads is full, or the system refused to start the cache's threads.

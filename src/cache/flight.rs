@@ -14,6 +14,7 @@ use super::Error;
 use super::breaker::Ticket;
 use super::clock::Moment;
 use super::loader::Outcome;
+use super::store::KeyHash;
 use super::tenants::Lease;
 
 /// Where a flight's readers wait.
@@ -30,6 +31,7 @@ pub(super) enum Lane {
 
 pub(super) struct Flight<K, V, E> {
     pub key: K,
+    pub hash: KeyHash,
     pub progress: Mutex<Progress<V, E>>,
 }
 
@@ -60,9 +62,10 @@ pub(super) struct Attempt {
 }
 
 impl<K, V, E> Flight<K, V, E> {
-    pub fn new(key: K, lane: Lane) -> Self {
+    pub fn new(key: K, hash: KeyHash, lane: Lane) -> Self {
         Self {
             key,
+            hash,
             progress: Mutex::new(Progress {
                 stage: Stage::Queued,
                 lane,

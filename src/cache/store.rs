@@ -29,6 +29,10 @@ fn no_entries<K: Key, V>(capacity: usize) -> Entries<K, V> {
     Entries::with(capacity as u64, UnitWeighter, hasher, lifecycle)
 }
 
+/// Stands for a key outside the store, where the host's `Hash`, `Eq` and `Drop` should not run.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct KeyHash(u64);
+
 pub(super) struct Store<K, V, E> {
     hasher: RandomState,
     shards: Box<[LockedShard<K, V, E>]>,
@@ -45,6 +49,10 @@ impl<K: Key, V, E> Store<K, V, E> {
     pub fn shard<Q: Hash + ?Sized>(&self, key: &Q) -> &LockedShard<K, V, E> {
         // The number of shards is a power of two.
         &self.shards[self.hasher.hash_one(key) as usize & (self.shards.len() - 1)]
+    }
+
+    pub fn hash<Q: Hash + ?Sized>(&self, key: &Q) -> KeyHash {
+        KeyHash(self.hasher.hash_one(key))
     }
 
     pub fn shards(&self) -> impl Iterator<Item = &LockedShard<K, V, E>> {

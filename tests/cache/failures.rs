@@ -107,7 +107,7 @@ fn tripped() -> Rig {
     rig.fill("old", 10);
     rig.fail("mug");
     assert_eq!(rig.cache.stats().breaker, BreakerState::Closed);
-    rig.fail("mug");
+    rig.fail("pot");
     assert_eq!(rig.cache.stats().breaker, BreakerState::Open);
     rig
 }
@@ -127,11 +127,11 @@ fn an_open_breaker_serves_old_values_and_refuses_misses() {
 fn one_probe_decides_whether_the_breaker_closes() {
     let rig = tripped();
     rig.advance(secs(2));
-    rig.fail("mug");
+    rig.fail("jug");
     assert_eq!(rig.cache.stats().breaker, BreakerState::Open);
 
     rig.advance(secs(2));
-    let read = rig.cache.get(&"mug");
+    let read = rig.cache.get(&"pan");
     let probe = rig.next_call();
     assert_eq!(rig.cache.stats().breaker, BreakerState::HalfOpen);
     assert_eq!(rig.cache.get(&"cup").wait(), Err(Error::CircuitOpen));
@@ -144,7 +144,7 @@ fn one_probe_decides_whether_the_breaker_closes() {
 fn a_probe_that_hangs_does_not_wedge_the_breaker() {
     let rig = tripped();
     rig.advance(secs(2));
-    drop(rig.cache.get(&"mug"));
+    drop(rig.cache.get(&"jug"));
     let _hung = rig.next_call();
     rig.cache.clear();
     rig.advance(secs(5));
@@ -170,8 +170,9 @@ fn a_success_resets_the_count_but_a_straggler_closes_nothing() {
     let straggler = rig.next_call();
     rig.fail("mug");
     rig.fill("cup", 1);
-    rig.fail("mug");
-    rig.fail("mug");
+    rig.fail("pot");
+    assert_eq!(rig.cache.stats().breaker, BreakerState::Closed);
+    rig.fail("jug");
     straggler.answer(7);
     assert_eq!(read.wait(), Ok(Some(7)));
     assert_eq!(rig.cache.stats().breaker, BreakerState::Open);

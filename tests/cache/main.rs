@@ -1,6 +1,7 @@
 //! The loading cache, through its public API, on a clock moved by hand.
 
 mod ages;
+mod breaker;
 mod config;
 mod failures;
 mod interleavings;

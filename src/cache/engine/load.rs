@@ -58,7 +58,7 @@ impl<K: Key, V: Clone + Send + Sync + 'static, E: Send + Sync + 'static> Engine<
         let lease = flight.key.tenant().map(|name| self.tenants.lease(name));
         let now = self.clock.now();
         // The breaker may have opened while the flight was queued.
-        let Some(ticket) = self.breaker.admit(now) else {
+        let Some(ticket) = self.breaker.admit(flight.hash, now) else {
             progress.stage = Stage::Settling;
             let error = progress.last_error.take().unwrap_or(Error::CircuitOpen);
             drop(progress);
@@ -122,7 +122,11 @@ impl<K: Key, V: Clone + Send + Sync + 'static, E: Send + Sync + 'static> Engine<
         verdict: Verdict,
     ) {
         let (now, took) = (self.clock.now(), attempt.started.elapsed());
-        self.breaker.record(attempt.ticket, verdict == Verdict::Answered, now);
+        if verdict == Verdict::Answered {
+            self.breaker.record_success(flight.hash, attempt.ticket);
+        } else {
+            self.breaker.record_failure(flight.hash, attempt.ticket, now);
+        }
         self.counters.add_load_time(took);
         self.counters.add(Count::LoadFailures, outcome.is_err().into());
         drop(attempt);

@@ -72,8 +72,12 @@ impl<K: Key, V: Clone + Send + Sync + 'static, E: Send + Sync + 'static> Engine<
     }
 
     pub fn run_schedules(self: &Arc<Self>, now: Moment) {
-        // Only a refusal is immediate.
-        let try_refresh = |key: &K| !self.load(key, Lane::Refresh).is_immediate();
+        let try_refresh = |key: &K| {
+            // A paused key is skipped, or it would hold up the keys after it.
+            self.breaker.is_paused(self.store.hash(key), now)
+                // Only a refusal is immediate.
+                || !self.load(key, Lane::Refresh).is_immediate()
+        };
         self.schedules.run(now, try_refresh);
     }
 

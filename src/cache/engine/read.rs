@@ -116,10 +116,11 @@ impl<K: Key, V: Clone + Send + Sync + 'static, E: Send + Sync + 'static> Engine<
         key: &Q,
         lane: Lane,
     ) -> Result<SharedFlight<K, V, E>, Error<E>> {
-        if !self.breaker.would_admit(self.clock.now()) {
+        let hash = self.store.hash(key);
+        if !self.breaker.would_admit(hash, self.clock.now()) {
             return Err(Error::CircuitOpen);
         }
-        let flight = Arc::new(Flight::new(key.to_key(), lane));
+        let flight = Arc::new(Flight::new(key.to_key(), hash, lane));
         if !(self.ensure_ticking() && self.enqueue(&flight, lane, Duration::ZERO)) {
             return Err(Error::Overloaded);
         }

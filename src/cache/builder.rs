@@ -89,8 +89,9 @@ impl<K: Key, V: Clone + Send + Sync + 'static, E: Send + Sync + 'static> Builder
     /// How long one call of the loader may take. Default: 5 s, or less if the attempts would not
     /// fit the [`read_budget`](Self::read_budget).
     ///
-    /// An async loader is then dropped. A blocking one cannot be stopped: it keeps its thread until
-    /// it returns, and its answer is ignored.
+    /// An async loader is then dropped. A blocking one cannot be stopped: its answer is ignored, and
+    /// a spare thread replaces its own. Misses and refreshes each have 32 spares, or as many as they
+    /// have threads if that is more.
     pub fn attempt_timeout(mut self, timeout: Duration) -> Self {
         self.config.attempt_timeout = Some(timeout);
         self
@@ -129,7 +130,7 @@ impl<K: Key, V: Clone + Send + Sync + 'static, E: Send + Sync + 'static> Builder
         self
     }
 
-    /// How many misses are loaded at once. The threads start with the first miss. Default: 16.
+    /// How many misses are loaded at once. The threads start on demand. Default: 16.
     pub fn load_threads(mut self, threads: usize) -> Self {
         self.config.load_threads = threads;
         self
@@ -142,7 +143,7 @@ impl<K: Key, V: Clone + Send + Sync + 'static, E: Send + Sync + 'static> Builder
         self
     }
 
-    /// How many refreshes run at once. The threads start with the first refresh. Default: 4.
+    /// How many refreshes run at once. The threads start on demand. Default: 4.
     pub fn refresh_threads(mut self, threads: usize) -> Self {
         self.config.refresh_threads = threads;
         self

@@ -3,11 +3,10 @@
 use std::ops::Add;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Weak};
+use std::thread;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-
-use super::pool::Threads;
 
 /// Nanoseconds since an arbitrary origin.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -53,22 +52,21 @@ impl Clock {
         }
     }
 
-    /// Ticks `target` for as long as it lives. Returns false if `timer` could not be started.
-    pub fn drive(&self, target: Weak<dyn Tick>, period: Duration, timer: &Threads) -> bool {
+    /// Ticks `target` for as long as it lives. Returns false if the system refuses a thread.
+    pub fn drive(&self, target: Weak<dyn Tick>, period: Duration) -> bool {
         if let Self::Manual(clock) = self {
             clock.0.lock().targets.push(target);
             return true;
         }
-        let Some(timer) = timer.get() else {
-            return false;
-        };
-        timer.execute_with_fixed_delay(period, period, move || {
-            if let Some(target) = target.upgrade() {
-                // A job that panics is not run again, and every timeout depends on this one.
+        let timer = thread::Builder::new().name("cache-timer".into()).spawn(move || {
+            loop {
+                thread::sleep(period);
+                let Some(target) = target.upgrade() else { return };
+                // Every timeout depends on this thread, so it outlives a panic in the host's code.
                 let _ = catch_unwind(AssertUnwindSafe(|| target.tick()));
             }
         });
-        true
+        timer.is_ok()
     }
 }
 

@@ -19,7 +19,7 @@ pub enum Error<E> {
     /// The source has been failing, for this key or for all, so it was not asked.
     #[error("the cache's source is failing and its circuit breaker is open")]
     CircuitOpen,
-    /// The queue of loads is full, or the system refused to start the cache's threads.
+    /// The queue of loads is full, or there is no thread for the load.
     #[error("the cache has no room for another load")]
     Overloaded,
 }

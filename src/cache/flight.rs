@@ -14,6 +14,7 @@ use super::Error;
 use super::breaker::Ticket;
 use super::clock::Moment;
 use super::loader::Outcome;
+use super::pool::Slot;
 use super::store::KeyHash;
 use super::tenants::Lease;
 
@@ -55,6 +56,7 @@ pub(super) enum Stage {
 
 pub(super) struct Attempt {
     pub ticket: Ticket,
+    pub slot: Slot,
     pub started: Instant,
     pub deadline: Moment,
     /// Dropped with the attempt, which stops an async loader.

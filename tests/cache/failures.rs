@@ -1,12 +1,15 @@
 //! Timeouts, retries and the circuit breaker.
 
+use std::cell::Cell;
+use std::sync::mpsc::{Sender, channel};
+
 use stockroom::cache::{BreakerState, Cache, Error, ManualClock};
 
 use crate::rig::{Fault, Rig, eventually, millis, peek, secs, source};
 
 #[test]
 fn a_hung_loader_times_out_and_its_late_answer_is_ignored() {
-    let rig = Rig::with(|cache| cache.attempt_timeout(secs(2)).load_threads(2));
+    let rig = Rig::with(|cache| cache.attempt_timeout(secs(2)).load_threads(1));
     let mut reads = [rig.cache.get(&"mug"), rig.cache.get(&"mug")];
     let hung = rig.next_call();
     rig.advance(millis(1999));
@@ -17,10 +20,14 @@ fn a_hung_loader_times_out_and_its_late_answer_is_ignored() {
     }
     rig.fill("mug", 9);
 
-    hung.answer(10);
-    // Once both threads are busy again, the late answer has been dealt with.
-    drop((rig.cache.get(&"a"), rig.cache.get(&"b")));
-    let _busy = (rig.next_call(), rig.next_call());
+    // The thread ends, having been replaced, and so after the late answer has been dealt with.
+    thread_local!(static UNTIL_EXIT: Cell<Option<Sender<()>>> = const { Cell::new(None) });
+    let (alive, ended) = channel();
+    hung.run(|| {
+        UNTIL_EXIT.set(Some(alive));
+        Ok(Some(10))
+    });
+    ended.recv().unwrap_err();
     assert_eq!(rig.hit("mug"), Some(9));
 }
 
@@ -70,7 +77,7 @@ fn errors_and_timeouts_are_retried_up_to_the_limit() {
 
 #[test]
 fn the_budget_covers_the_wait_for_a_thread() {
-    let rig = Rig::with(|cache| cache.load_threads(1));
+    let rig = Rig::with(|cache| cache.load_threads(1).attempt_timeout(secs(10)));
     drop(rig.cache.get(&"hog"));
     let hog = rig.next_call();
     let mut queued = rig.cache.get(&"mug");
@@ -86,7 +93,7 @@ fn the_budget_covers_the_wait_for_a_thread() {
 
 #[test]
 fn an_attempt_that_outlasts_its_readers_still_lands() {
-    let rig = Rig::with(|cache| cache.load_threads(1));
+    let rig = Rig::with(|cache| cache.load_threads(1).attempt_timeout(secs(10)));
     drop(rig.cache.get(&"hog"));
     let hog = rig.next_call();
     let early = rig.cache.get(&"mug");

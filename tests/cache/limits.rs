@@ -2,7 +2,7 @@
 
 use stockroom::cache::{Cache, Error, ManualClock};
 
-use crate::rig::{Fault, Rig, peek, secs};
+use crate::rig::{Fault, Rig, eventually, peek, secs};
 
 #[test]
 fn unknown_keys_count_against_the_capacity() {
@@ -60,4 +60,25 @@ fn a_miss_does_not_wait_behind_refreshes() {
     let queued = rig.cache.refresh(&"mug");
     rig.fill("mug", 7);
     assert_eq!(queued.wait(), Ok(Some(7)));
+}
+
+#[test]
+fn hung_loaders_are_replaced_up_to_a_limit() {
+    for refreshes in [false, true] {
+        let rig =
+            Rig::with(|cache| cache.load_threads(1).refresh_threads(1).breaker_threshold(u32::MAX));
+        let load = |key: u64| if refreshes { rig.cache.refresh(&key) } else { rig.cache.get(&key) };
+        let hang = |key| {
+            let (read, call) = (load(key), rig.next_call());
+            rig.advance(secs(5));
+            assert_eq!(read.wait(), Err(Error::TimedOut));
+            call
+        };
+        let mut hung: Vec<_> = (0..33).map(hang).collect();
+        assert_eq!(peek(&mut load(33)), Some(Err(Error::Overloaded)));
+
+        hung.pop().unwrap().answer(0);
+        eventually(|| !load(33).is_immediate());
+        assert_eq!(rig.next_call().key, 33);
+    }
 }

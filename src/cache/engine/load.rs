@@ -8,6 +8,7 @@ use crate::cache::clock::{Moment, shorten};
 use crate::cache::entry::Entry;
 use crate::cache::flight::{Attempt, Flight, Lane, SharedFlight, Stage};
 use crate::cache::loader::{Abandoned, Outcome, Verdict};
+use crate::cache::pool::Slot;
 use crate::cache::stats::Count;
 use crate::cache::{Error, Key};
 
@@ -24,18 +25,18 @@ impl<K: Key, V: Clone + Send + Sync + 'static, E: Send + Sync + 'static> Engine<
             Lane::Refresh => &self.refreshes,
         };
         let (engine, flight) = (Arc::downgrade(self), Arc::downgrade(flight));
-        pool.try_run(delay, move || {
-            Self::attempt(&engine, &flight);
+        pool.try_run(delay, move |slot| {
+            Self::attempt(&engine, &flight, slot);
         })
     }
 
     /// A worker's job. It ends early if the engine is gone or somebody else has claimed the flight.
-    fn attempt(engine: &Weak<Self>, flight: &Weak<Flight<K, V, E>>) -> Option<()> {
+    fn attempt(engine: &Weak<Self>, flight: &Weak<Flight<K, V, E>>, slot: Slot) -> Option<()> {
         // A loader that hangs must keep nothing alive but itself.
         let (loader, key, (number, abandoned)) = {
             let (engine, flight) = (engine.upgrade()?, flight.upgrade()?);
             let key = flight.key.clone();
-            (Arc::clone(&engine.loader), key, engine.begin(&flight)?)
+            (Arc::clone(&engine.loader), key, engine.begin(&flight, slot)?)
         };
         let (outcome, verdict) = loader.call(&key, abandoned);
 
@@ -50,7 +51,7 @@ impl<K: Key, V: Clone + Send + Sync + 'static, E: Send + Sync + 'static> Engine<
     }
 
     /// Starts an attempt, and returns its number.
-    fn begin(&self, flight: &SharedFlight<K, V, E>) -> Option<(u32, Abandoned)> {
+    fn begin(&self, flight: &SharedFlight<K, V, E>, slot: Slot) -> Option<(u32, Abandoned)> {
         let mut progress = flight.progress.lock();
         if !progress.is_queued() {
             return None;
@@ -68,6 +69,7 @@ impl<K: Key, V: Clone + Send + Sync + 'static, E: Send + Sync + 'static> Engine<
         let (_wanted, abandoned) = oneshot::channel();
         progress.stage = Stage::Running(Attempt {
             ticket,
+            slot,
             started: Instant::now(),
             deadline: now + self.config.attempt_timeout(),
             _wanted,
@@ -83,17 +85,25 @@ impl<K: Key, V: Clone + Send + Sync + 'static, E: Send + Sync + 'static> Engine<
         for shard in self.store.shards() {
             flights.extend(shard.read().flights().cloned());
         }
+        let mut hung = Vec::new();
         for flight in flights {
-            self.time_out_attempt(&flight, now);
+            hung.extend(self.time_out_attempt(&flight, now));
             self.time_out_readers(&flight, now);
         }
+        // Last, so that no replacement starts a load whose readers are about to give up.
+        hung.iter().for_each(Slot::release);
     }
 
-    fn time_out_attempt(self: &Arc<Self>, flight: &SharedFlight<K, V, E>, now: Moment) {
-        let overdue = flight.progress.lock().claim_if(|a| now >= a.deadline);
-        if let Some(attempt) = overdue {
-            self.settle(flight, attempt, Err(Error::TimedOut), Verdict::Transient);
-        }
+    /// Returns the slot of the attempt, if it was overdue.
+    fn time_out_attempt(
+        self: &Arc<Self>,
+        flight: &SharedFlight<K, V, E>,
+        now: Moment,
+    ) -> Option<Slot> {
+        let attempt = flight.progress.lock().claim_if(|a| now >= a.deadline)?;
+        let slot = attempt.slot.clone();
+        self.settle(flight, attempt, Err(Error::TimedOut), Verdict::Transient);
+        Some(slot)
     }
 
     fn time_out_readers(&self, flight: &SharedFlight<K, V, E>, now: Moment) {

@@ -18,12 +18,15 @@ use super::clock::{Clock, Moment, Tick};
 use super::config::Config;
 use super::flight::Lane;
 use super::loader::Loader;
-use super::pool::{Pool, Threads};
+use super::pool::Pool;
 use super::stats::{Counters, Stats};
 use super::store::Store;
 use super::telemetry::Telemetry;
 use super::tenants::Tenants;
 use super::warm::Schedules;
+
+/// Threads to replace those of hung loaders: as many as the connections that a repository replaces.
+const SPARES: usize = 32;
 
 pub(super) struct Engine<K, V, E> {
     pub config: Config,
@@ -35,7 +38,6 @@ pub(super) struct Engine<K, V, E> {
     breaker: Breaker,
     misses: Pool,
     refreshes: Pool,
-    timer: Threads,
     is_ticking: Mutex<bool>,
     counters: Counters,
     telemetry: Telemetry,
@@ -50,9 +52,13 @@ impl<K: Key, V: Clone + Send + Sync + 'static, E: Send + Sync + 'static> Engine<
             schedules: Schedules::new(),
             loader: Arc::new(loader),
             breaker: Breaker::new(config.breaker_threshold, config.breaker_cooldown),
-            misses: Pool::new("cache-load", config.load_threads, config.load_queue),
-            refreshes: Pool::new("cache-refresh", config.refresh_threads, config.refresh_queue),
-            timer: Threads::new("cache-timer", 1),
+            misses: Pool::new("cache-load", config.load_threads, SPARES, config.load_queue),
+            refreshes: Pool::new(
+                "cache-refresh",
+                config.refresh_threads,
+                SPARES,
+                config.refresh_queue,
+            ),
             is_ticking: Mutex::new(false),
             counters: Counters::default(),
             telemetry: Telemetry::new(&config.name),
@@ -86,7 +92,7 @@ impl<K: Key, V: Clone + Send + Sync + 'static, E: Send + Sync + 'static> Engine<
         let mut is_ticking = self.is_ticking.lock();
         if !*is_ticking {
             let engine = Arc::downgrade(self);
-            *is_ticking = self.clock.drive(engine, self.config.tick(), &self.timer);
+            *is_ticking = self.clock.drive(engine, self.config.tick());
         }
         *is_ticking
     }

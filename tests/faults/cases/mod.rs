@@ -1,5 +1,6 @@
 //! The smallest case of each kind of fault.
 
+mod cached;
 mod commits;
 mod outages;
 mod set_ups;

@@ -122,7 +122,8 @@ impl Breaker {
         }
     }
 
-    pub fn record_failure(&self, key: KeyHash, ticket: Ticket, now: Moment) {
+    /// Unless the failure `blames_source`, it counts against the key alone.
+    pub fn record_failure(&self, key: KeyHash, ticket: Ticket, blames_source: bool, now: Moment) {
         let mut state = self.state.lock();
         let mut failing = state.failing.get(&key).copied().unwrap_or_default();
         failing.failures = failing.failures.saturating_add(1);
@@ -133,11 +134,14 @@ impl Breaker {
 
         let open = Source::Open { until: now + self.cooldown };
         state.source = match state.source {
-            Source::Probing if ticket == Ticket::Probe => open,
-            Source::Closed { failed_keys } if failing.failures == 1 => match failed_keys + 1 {
-                failed_keys if failed_keys < self.threshold => Source::Closed { failed_keys },
-                _ => open,
-            },
+            Source::Probing if ticket == Ticket::Probe && blames_source => open,
+            Source::Probing if ticket == Ticket::Probe => Source::Open { until: now },
+            Source::Closed { failed_keys } if blames_source && failing.failures == 1 => {
+                match failed_keys + 1 {
+                    failed_keys if failed_keys < self.threshold => Source::Closed { failed_keys },
+                    _ => open,
+                }
+            }
             unchanged => unchanged,
         };
     }

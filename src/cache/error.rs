@@ -19,7 +19,8 @@ pub enum Error<E> {
     /// The source has been failing, for this key or for all, so it was not asked.
     #[error("the cache's source is failing and its circuit breaker is open")]
     CircuitOpen,
-    /// The queue of loads is full, or there is no thread for the load.
+    /// The queue of loads is full, or there is no thread for the load. A loader also gets this
+    /// for a key whose load is waiting for that loader, and the cause is logged.
     #[error("the cache has no room for another load")]
     Overloaded,
 }

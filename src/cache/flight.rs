@@ -14,7 +14,7 @@ use super::Error;
 use super::breaker::Ticket;
 use super::clock::Moment;
 use super::loader::Outcome;
-use super::pool::Slot;
+use super::nesting::Call;
 use super::store::KeyHash;
 use super::tenants::Lease;
 
@@ -23,11 +23,13 @@ pub(super) type Answer<V, E> = Arc<OnceCell<Outcome<V, E>>>;
 
 pub(super) type SharedFlight<K, V, E> = Arc<Flight<K, V, E>>;
 
-/// Which pool runs a flight. Refreshes have their own, so that they never delay a miss.
-#[derive(Clone, Copy, PartialEq, Eq)]
+/// Which pool runs a flight, from the least urgent up. No lane waits for the threads of a lower one.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Lane {
-    Miss,
     Refresh,
+    Miss,
+    /// A loader of this cache reads it.
+    Nested,
 }
 
 pub(super) struct Flight<K, V, E> {
@@ -56,7 +58,7 @@ pub(super) enum Stage {
 
 pub(super) struct Attempt {
     pub ticket: Ticket,
-    pub slot: Slot,
+    pub call: Arc<Call>,
     pub started: Instant,
     pub deadline: Moment,
     /// Dropped with the attempt, which stops an async loader.

@@ -24,7 +24,9 @@ pub struct Cache<K, V, E> {
 impl<K: Key, V: Clone + Send + Sync + 'static, E: Send + Sync + 'static> Cache<K, V, E> {
     /// Configures a cache with a blocking loader, which returns `Ok(None)` for "not found".
     ///
-    /// The loader runs on the cache's own threads, never on a reader's.
+    /// The loader runs on the cache's own threads, never on a reader's. It may read other keys of
+    /// this cache, through a `static` or a [`Weak`](std::sync::Weak): a clone would keep the cache
+    /// alive for good.
     pub fn builder(
         loader: impl Fn(&K) -> Result<Option<V>, E> + Send + Sync + 'static,
     ) -> Builder<K, V, E> {

@@ -33,6 +33,7 @@ mod flight;
 mod handle;
 mod keys;
 mod loader;
+mod nesting;
 mod pending;
 mod pool;
 mod stats;

@@ -139,12 +139,24 @@ pub(super) struct Slot {
 impl Slot {
     /// Lets another job start in place of this one. Does nothing once the job has ended.
     pub fn release(&self) {
+        self.release_locked(&mut self.pool.state.lock());
+    }
+
+    /// Releases the slot only if a spare thread can replace it. Returns false if it is still held.
+    pub fn try_release(&self) -> bool {
         let mut state = self.pool.state.lock();
+        if state.released < self.pool.spares {
+            self.release_locked(&mut state);
+        }
+        !self.is_held.load(Relaxed)
+    }
+
+    fn release_locked(&self, state: &mut State) {
         if self.is_held.swap(false, Relaxed) {
             state.workers -= 1;
             state.busy -= 1;
             state.released += 1;
-            self.pool.spawn_workers(&mut state);
+            self.pool.spawn_workers(state);
         }
     }
 }

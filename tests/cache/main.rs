@@ -10,5 +10,6 @@ mod keys;
 mod limits;
 mod loading;
 mod metrics;
+mod nesting;
 mod rig;
 mod warming;

@@ -8,6 +8,7 @@ use crate::cache::clock::{Moment, shorten};
 use crate::cache::entry::Entry;
 use crate::cache::flight::{Attempt, Flight, Lane, SharedFlight, Stage};
 use crate::cache::loader::{Abandoned, Outcome, Verdict};
+use crate::cache::nesting::Call;
 use crate::cache::pool::Slot;
 use crate::cache::stats::Count;
 use crate::cache::{Error, Key};
@@ -23,22 +24,29 @@ impl<K: Key, V: Clone + Send + Sync + 'static, E: Send + Sync + 'static> Engine<
         let pool = match lane {
             Lane::Miss => &self.misses,
             Lane::Refresh => &self.refreshes,
+            Lane::Nested => &self.nested,
         };
         let (engine, flight) = (Arc::downgrade(self), Arc::downgrade(flight));
         pool.try_run(delay, move |slot| {
-            Self::attempt(&engine, &flight, slot);
+            Self::attempt(&engine, &flight, lane, slot);
         })
     }
 
     /// A worker's job. It ends early if the engine is gone or somebody else has claimed the flight.
-    fn attempt(engine: &Weak<Self>, flight: &Weak<Flight<K, V, E>>, slot: Slot) -> Option<()> {
+    fn attempt(
+        engine: &Weak<Self>,
+        flight: &Weak<Flight<K, V, E>>,
+        lane: Lane,
+        slot: Slot,
+    ) -> Option<()> {
         // A loader that hangs must keep nothing alive but itself.
-        let (loader, key, (number, abandoned)) = {
+        let (loader, key, (number, abandoned), call) = {
             let (engine, flight) = (engine.upgrade()?, flight.upgrade()?);
             let key = flight.key.clone();
-            (Arc::clone(&engine.loader), key, engine.begin(&flight, slot)?)
+            let call = Call::new(&engine.waits, flight.hash, lane, slot);
+            (Arc::clone(&engine.loader), key, engine.begin(&flight, &call)?, call)
         };
-        let (outcome, verdict) = loader.call(&key, abandoned);
+        let (outcome, verdict) = call.run(|| loader.call(&key, abandoned));
 
         let (engine, flight) = (engine.upgrade()?, flight.upgrade()?);
         let attempt = {
@@ -51,7 +59,7 @@ impl<K: Key, V: Clone + Send + Sync + 'static, E: Send + Sync + 'static> Engine<
     }
 
     /// Starts an attempt, and returns its number.
-    fn begin(&self, flight: &SharedFlight<K, V, E>, slot: Slot) -> Option<(u32, Abandoned)> {
+    fn begin(&self, flight: &SharedFlight<K, V, E>, call: &Arc<Call>) -> Option<(u32, Abandoned)> {
         let mut progress = flight.progress.lock();
         if !progress.is_queued() {
             return None;
@@ -69,7 +77,7 @@ impl<K: Key, V: Clone + Send + Sync + 'static, E: Send + Sync + 'static> Engine<
         let (_wanted, abandoned) = oneshot::channel();
         progress.stage = Stage::Running(Attempt {
             ticket,
-            slot,
+            call: Arc::clone(call),
             started: Instant::now(),
             deadline: now + self.config.attempt_timeout(),
             _wanted,
@@ -101,7 +109,7 @@ impl<K: Key, V: Clone + Send + Sync + 'static, E: Send + Sync + 'static> Engine<
         now: Moment,
     ) -> Option<Slot> {
         let attempt = flight.progress.lock().claim_if(|a| now >= a.deadline)?;
-        let slot = attempt.slot.clone();
+        let slot = attempt.call.slot.clone();
         self.settle(flight, attempt, Err(Error::TimedOut), Verdict::Transient);
         Some(slot)
     }
@@ -112,7 +120,7 @@ impl<K: Key, V: Clone + Send + Sync + 'static, E: Send + Sync + 'static> Engine<
             return;
         };
         // A miss that nobody waits for is not worth starting.
-        let is_pointless = progress.lane == Lane::Miss && progress.is_queued();
+        let is_pointless = progress.lane != Lane::Refresh && progress.is_queued();
         if is_pointless {
             progress.stage = Stage::Settling;
         }
@@ -135,7 +143,8 @@ impl<K: Key, V: Clone + Send + Sync + 'static, E: Send + Sync + 'static> Engine<
         if verdict == Verdict::Answered {
             self.breaker.record_success(flight.hash, attempt.ticket);
         } else {
-            self.breaker.record_failure(flight.hash, attempt.ticket, now);
+            let blames_source = !attempt.call.has_unanswered_reads();
+            self.breaker.record_failure(flight.hash, attempt.ticket, blames_source, now);
         }
         self.counters.add_load_time(took);
         self.counters.add(Count::LoadFailures, outcome.is_err().into());

@@ -18,6 +18,7 @@ use super::clock::{Clock, Moment, Tick};
 use super::config::Config;
 use super::flight::Lane;
 use super::loader::Loader;
+use super::nesting::WaitGraph;
 use super::pool::Pool;
 use super::stats::{Counters, Stats};
 use super::store::Store;
@@ -27,6 +28,8 @@ use super::warm::Schedules;
 
 /// Threads to replace those of hung loaders: as many as the connections that a repository replaces.
 const SPARES: usize = 32;
+/// Threads to replace those of nested loaders that wait for yet another key.
+const NESTED_SPARES: usize = 256;
 
 pub(super) struct Engine<K, V, E> {
     pub config: Config,
@@ -38,6 +41,8 @@ pub(super) struct Engine<K, V, E> {
     breaker: Breaker,
     misses: Pool,
     refreshes: Pool,
+    nested: Pool,
+    waits: Arc<WaitGraph>,
     is_ticking: Mutex<bool>,
     counters: Counters,
     telemetry: Telemetry,
@@ -59,6 +64,13 @@ impl<K: Key, V: Clone + Send + Sync + 'static, E: Send + Sync + 'static> Engine<
                 SPARES,
                 config.refresh_queue,
             ),
+            nested: Pool::new(
+                "cache-nested",
+                config.load_threads,
+                NESTED_SPARES,
+                config.load_queue,
+            ),
+            waits: Arc::default(),
             is_ticking: Mutex::new(false),
             counters: Counters::default(),
             telemetry: Telemetry::new(&config.name),

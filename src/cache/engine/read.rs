@@ -1,13 +1,15 @@
 //! Answering a read: from memory, from a load under way, or from a new one.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use super::Engine;
 use crate::cache::clock::Moment;
-use crate::cache::flight::{Flight, Lane, SharedFlight};
+use crate::cache::flight::{Answer, Flight, Lane, SharedFlight};
+use crate::cache::loader::Outcome;
+use crate::cache::nesting::{Call, Refusal};
 use crate::cache::stats::Count;
-use crate::cache::store::Shard;
+use crate::cache::store::{KeyHash, Shard};
 use crate::cache::{Error, Key, Lookup, Pending, Read};
 
 impl<K: Key, V: Clone + Send + Sync + 'static, E: Send + Sync + 'static> Engine<K, V, E> {
@@ -48,7 +50,7 @@ impl<K: Key, V: Clone + Send + Sync + 'static, E: Send + Sync + 'static> Engine<
             Ok(flight) => self.wait_for(&flight),
             Err(refusal) => {
                 self.counters.add(Count::RefusedMisses, 1);
-                Pending::immediate(Err(refusal))
+                self.refuse(refusal)
             }
         }
     }
@@ -73,19 +75,65 @@ impl<K: Key, V: Clone + Send + Sync + 'static, E: Send + Sync + 'static> Engine<
         let joined = self.join(&mut shard, key, lane);
         match joined.map_or_else(|| self.start(&mut shard, key, lane), Ok) {
             Ok(flight) => self.wait_for(&flight),
-            Err(refusal) => Pending::immediate(Err(refusal)),
+            Err(refusal) => self.refuse(refusal),
         }
     }
 
+    fn refuse(&self, refusal: Error<E>) -> Read<V, E> {
+        if let Some(caller) = self.waits.caller() {
+            caller.count_unanswered_read();
+        }
+        Pending::immediate(Err(refusal))
+    }
+
     /// Call this under the shard's lock, so that the flight cannot land first.
-    fn wait_for(self: &Arc<Self>, flight: &Flight<K, V, E>) -> Read<V, E> {
+    fn wait_for(self: &Arc<Self>, flight: &SharedFlight<K, V, E>) -> Read<V, E> {
         let answer = flight.subscribe(self.clock.now() + self.config.read_budget());
+        // The load needs the engine's threads, even if every handle is dropped meanwhile.
         let engine = Arc::clone(self);
+        // Weak, because dropping the flight is what wakes its readers after a panic.
+        let (hash, flight) = (flight.hash, Arc::downgrade(flight));
         Pending::waiting(async move {
-            // The load needs the engine's threads, even if every handle is dropped meanwhile.
-            let _engine = engine;
-            answer.wait().await.clone()
+            // Asked at the first poll, because a loader may start a read that it never waits for.
+            match engine.waits.caller() {
+                None => answer.wait().await.clone(),
+                Some(caller) => engine.wait_in_loader(caller, hash, flight, answer).await,
+            }
         })
+    }
+
+    async fn wait_in_loader(
+        self: &Arc<Self>,
+        caller: Arc<Call>,
+        hash: KeyHash,
+        flight: Weak<Flight<K, V, E>>,
+        answer: Answer<V, E>,
+    ) -> Outcome<V, E> {
+        let wait = caller.wait_for(hash).map_err(|cause| self.log_refusal(cause))?;
+        if flight.upgrade().is_some_and(|flight| !self.promote(&flight, Lane::Nested)) {
+            return Err(self.log_refusal(Refusal::NoRoom));
+        }
+        let outcome = answer.wait().await.clone();
+        outcome.inspect(|_| wait.answered())
+    }
+
+    fn log_refusal(&self, cause: Refusal) -> Error<E> {
+        tracing::warn!(cache = self.config.name, %cause, "refused a loader's read of its cache");
+        Error::Overloaded
+    }
+
+    /// Moves a flight and its retries up to `lane`. Returns false if there is no room.
+    ///
+    /// A queued flight stays in its old queue too, and the first thread to reach it runs it.
+    fn promote(self: &Arc<Self>, flight: &SharedFlight<K, V, E>, lane: Lane) -> bool {
+        let mut progress = flight.progress.lock();
+        if progress.lane < lane {
+            if progress.is_queued() && !self.enqueue(flight, lane, Duration::ZERO) {
+                return false;
+            }
+            progress.lane = lane;
+        }
+        true
     }
 
     fn join<Q: Lookup<K> + ?Sized>(
@@ -99,14 +147,8 @@ impl<K: Key, V: Clone + Send + Sync + 'static, E: Send + Sync + 'static> Engine<
             shard.detach(key);
         }
         let flight = shard.current.get(key)?;
-
-        // A reader must not wait behind a backlog of refreshes. The flight joins the queue of
-        // misses too, and the first thread to reach it runs it.
-        let mut progress = flight.progress.lock();
-        let is_urgent = lane == Lane::Miss && progress.lane == Lane::Refresh;
-        if is_urgent && progress.is_queued() && self.enqueue(flight, lane, Duration::ZERO) {
-            progress.lane = lane;
-        }
+        // A reader must not wait behind a backlog of refreshes.
+        self.promote(flight, lane);
         Some(Arc::clone(flight))
     }
 
@@ -120,6 +162,15 @@ impl<K: Key, V: Clone + Send + Sync + 'static, E: Send + Sync + 'static> Engine<
         if !self.breaker.would_admit(hash, self.clock.now()) {
             return Err(Error::CircuitOpen);
         }
+        let lane = match self.waits.caller() {
+            // A loader's misses must not fill a queue that only its own thread could empty.
+            Some(caller) if lane == Lane::Miss => {
+                // Before the load starts, or endless nesting would go on with nobody waiting.
+                caller.make_room().map_err(|cause| self.log_refusal(cause))?;
+                Lane::Nested
+            }
+            _ => lane,
+        };
         let flight = Arc::new(Flight::new(key.to_key(), hash, lane));
         if !(self.ensure_ticking() && self.enqueue(&flight, lane, Duration::ZERO)) {
             return Err(Error::Overloaded);

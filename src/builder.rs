@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use r2d2::ManageConnection;
 
-use crate::database::{Database, Settings};
-use crate::storage::{self, Pool, PoolConnection};
+use crate::db::{self, Database, Pool, PoolConnection, Settings};
 use crate::{Change, Error, InventoryRepository, ItemCacheBuilder, Result, RetryPolicy};
 
 const MAX_DEADLINE: Duration = Duration::from_secs(24 * 60 * 60);
+const MAX_CONNECTIONS: u32 = 10_000;
 
 /// The settings of an [`InventoryRepository`] or a [`Repository`](crate::Repository). The defaults
 /// suit a flash sale.
@@ -62,17 +62,17 @@ impl<R: Build> Builder<R> {
 
     /// How long a call may take in all, from 1 ms to a day. Default: 10 s.
     ///
-    /// It is firm for an inventory request's `.run()` and `.await`. Reads, `run_on`, transactions
-    /// and calls on your own tables check it between attempts, so a stalled network holds them
-    /// until the driver gives up.
+    /// It is firm for an inventory request's `.run()` and `.await`. For `run_on`, transactions and
+    /// writes to your own tables, it ends the waits for locks and the retries. Those calls and reads
+    /// block on the driver, so a silent network holds them until it gives up.
     pub fn deadline(mut self, deadline: Duration) -> Self {
         self.settings.deadline = deadline;
         self
     }
 
-    /// How many calls may wait before further ones fail with [`Error::Overloaded`]. Calls that
-    /// wait for a locked row are counted apart. Calls are also turned away while those that wait
-    /// would take over half the deadline to serve. Default: 32,768.
+    /// How many calls may wait. Beyond that, the latest calls of the tenant that has the most fail
+    /// with [`Error::Overloaded`], and first those that queue for one row. A call is also turned
+    /// away if those ahead of it would take over half the deadline to serve. Default: 32,768.
     pub fn queue_size(mut self, calls: usize) -> Self {
         self.settings.queue_size = calls;
         self
@@ -84,8 +84,8 @@ impl<R: Build> Builder<R> {
         self
     }
 
-    /// The most connections that [`connect`](Self::connect) opens. One that has been in use for
-    /// longer than the deadline is written off, and no longer counts. Default: 10.
+    /// The most connections that [`connect`](Self::connect) opens, up to 10,000. One that has been
+    /// in use for longer than the deadline is written off, and no longer counts. Default: 10.
     pub fn connections(mut self, connections: u32) -> Self {
         self.connections = connections;
         self
@@ -103,15 +103,15 @@ impl<R: Build> Builder<R> {
     /// Opens a pool of its own, and its first connection at once.
     ///
     /// `url` starts with `postgres://`, `postgresql://`, `mysql://`, `mariadb://` or `sqlite://`,
-    /// or is the path of a SQLite file, or `:memory:`.
+    /// or is the path or `file:` URI of a SQLite file, or `:memory:`.
     ///
     /// # Errors
     ///
     /// [`Error::InvalidInput`] for a malformed URL, a backend whose feature is off or a setting
-    /// out of range; [`Error::Database`] if the database cannot be reached.
+    /// out of range; [`Error::Database`] if the database cannot be reached, or is too old.
     pub fn connect(self, url: impl AsRef<str>) -> Result<R> {
         self.check()?;
-        let pool = storage::connect(
+        let pool = db::connect(
             url.as_ref(),
             self.connections,
             !self.behind_pooler,
@@ -133,7 +133,8 @@ impl<R: Build> Builder<R> {
         M: ManageConnection<Connection: PoolConnection>,
     {
         self.check()?;
-        let pool = Pool::new(pool, !self.behind_pooler);
+        let size = pool.max_size();
+        let pool = Pool::new(move || pool.clone(), size, !self.behind_pooler);
         self.build(pool)
     }
 
@@ -143,6 +144,8 @@ impl<R: Build> Builder<R> {
             "the deadline must be from 1 ms to a day"
         } else if queue_size == 0 || round_size == 0 || self.connections == 0 {
             "the queue size, the round size and the number of connections must be at least 1"
+        } else if self.connections > MAX_CONNECTIONS {
+            "the number of connections must be at most 10,000"
         } else if retry.first.is_zero() || !(retry.first..=MAX_DEADLINE).contains(&retry.longest) {
             "the first pause must be above zero, and the longest from the first to a day"
         } else {

@@ -11,8 +11,8 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Why a call failed.
 ///
-/// Every variant but [`OutcomeUnknown`](Self::OutcomeUnknown) means that the call wrote nothing
-/// and never will. Each variant's description starts with the HTTP status that suits it. A `key`
+/// Every variant but [`OutcomeUnknown`](Self::OutcomeUnknown) means that the request was not
+/// applied and never will be. Each variant's description starts with the HTTP status that suits it. A `key`
 /// is the request's idempotency key, and is `None` for calls that have none, such as reads.
 #[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -87,6 +87,27 @@ pub enum Error {
         shortages: Vec<Shortage>,
     },
 
+    /// 409: a return asks for units that are still only held. It can succeed after their confirm.
+    #[error("order {order:?} is not sold yet")]
+    #[non_exhaustive]
+    NotSoldYet {
+        /// The key of the hold.
+        order: String,
+    },
+
+    /// 409: a count of zero or more does not say whether it is net of the units that are owed.
+    /// Give the net figure if it is negative, or record the difference with `adjust`.
+    #[error(
+        "item {item} owes {owed} units to backorders, which a count of the shelf would forgive"
+    )]
+    #[non_exhaustive]
+    Backordered {
+        /// The item.
+        item: ItemKey,
+        /// The units that were sold beyond its stock.
+        owed: i64,
+    },
+
     /// 409: the item cannot be deleted while it has live holds.
     #[error("item {item} has {reserved} units on hold")]
     #[non_exhaustive]
@@ -143,9 +164,9 @@ pub enum Error {
         cause: DatabaseError,
     },
 
-    /// 500: Stockroom's tables are not in the database.
+    /// 500: Stockroom's tables are not in the database, or lack a migration.
     #[error(
-        "Stockroom's tables are missing: call `migrate()`, or run its migrations with the diesel CLI ({cause})"
+        "Stockroom's tables are missing or out of date: call `migrate()`, or run its migrations with the diesel CLI ({cause})"
     )]
     #[non_exhaustive]
     SchemaMissing {
@@ -180,9 +201,10 @@ impl Error {
     /// An unknown outcome without a key is not retryable: the work might be done twice.
     pub fn is_retryable(&self) -> bool {
         match self {
-            Self::Overloaded { .. } | Self::TimedOut { .. } | Self::RestartTransaction { .. } => {
-                true
-            }
+            Self::Overloaded { .. }
+            | Self::TimedOut { .. }
+            | Self::RestartTransaction { .. }
+            | Self::NotSoldYet { .. } => true,
             Self::OutcomeUnknown { key, .. } => key.is_some(),
             _ => false,
         }

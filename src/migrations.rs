@@ -12,7 +12,7 @@
 //! ```
 
 use crate::Result;
-use crate::storage::url::{self, Target};
+use crate::db::url::{self, Target};
 
 /// A kind of database with migrations of its own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,7 +41,10 @@ pub struct Migration {
 /// Diesel's embedded migrations do not give their SQL back.
 macro_rules! files {
     ($backend:literal) => {
-        files!($backend, ["00000000000000-stockroom-001_create_tables"])
+        files!($backend, [
+            "00000000000000-stockroom-001_create_tables",
+            "00000000000000-stockroom-002_add_attempts_and_checkpoints"
+        ])
     };
     ($backend:literal, [$($name:literal),+]) => {
         &[$(Migration {

@@ -32,6 +32,8 @@ pub fn rejected(error: &Error) {
         Error::KeyReused { .. } => (REFUSALS, "key_reused"),
         Error::HoldClosed { .. } => (REFUSALS, "hold_closed"),
         Error::ExceedsOrder { .. } => (REFUSALS, "exceeds_order"),
+        Error::NotSoldYet { .. } => (REFUSALS, "not_sold_yet"),
+        Error::Backordered { .. } => (REFUSALS, "backordered"),
         Error::ItemHeld { .. } => (REFUSALS, "item_held"),
         Error::InvalidInput { .. } => (REFUSALS, "invalid_input"),
         Error::VersionOverflow { .. } => (FAILURES, "version_overflow"),
@@ -49,6 +51,14 @@ pub fn rejected(error: &Error) {
 /// A version guard that matched no row.
 pub fn conflict() {
     counter!("stockroom_conflicts_total").increment(1);
+}
+
+/// An attempt at a round that did not go through.
+pub fn failed_attempt(is_conflict: bool) {
+    if is_conflict {
+        conflict();
+    }
+    retry();
 }
 
 /// Another attempt at a round, a transaction or a read.

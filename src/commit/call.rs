@@ -1,122 +1,125 @@
 //! One caller's request, from its arrival to its one answer.
 
 use std::pin::Pin;
-use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use smol_str::SmolStr;
 
-use crate::rules::{Answer, Command};
-use crate::storage::Fault;
-use crate::{DatabaseError, Error, ItemKey, Result, telemetry};
+use crate::db::{Fault, RowId, Token};
+use crate::rules::{Answer, Command, Verdict};
+use crate::{DatabaseError, Error, Result, telemetry};
 
 pub struct Call {
     pub command: Command,
     pub arrived: Instant,
     pub deadline: Instant,
+    /// The rows of the hold that it acts on, once that is known.
+    pub hold_size: OnceLock<usize>,
     state: Mutex<State>,
 }
 
 struct State {
-    /// Taken by whoever answers first: a worker, or the watchdog.
-    reply: Option<oneshot::Sender<Result<Answer>>>,
-    /// Commits that carry this call and are not known to have failed.
-    sent: Vec<Sent>,
-    /// How often in a row it has found a row locked.
-    bounces: u32,
+    /// Taken by whoever answers first: a worker, or the timer.
+    reply: Option<(oneshot::Sender<Result<Answer>>, Token)>,
+    /// The commits that carry this call, each with whether the call itself makes the change in it.
+    commits: Vec<(Arc<SentCommit>, bool)>,
+    /// How often it has gone back to the queue.
+    requeues: u32,
     last_fault: Option<DatabaseError>,
 }
 
-/// Identifies a commit by what it does to the call's first item.
-#[derive(Clone, PartialEq, Eq)]
-pub struct Sent {
-    pub item: ItemKey,
-    /// The version that its guard expects. Once the item is past it, the commit cannot happen.
-    pub guard: i64,
-    /// The version of the call's own entry. A repeat of another call in the round has none.
-    pub version: Option<i64>,
+/// A commit that has gone out.
+pub struct SentCommit {
+    /// The number that marks its ledger entries.
+    pub attempt: i64,
+    /// Each item that it changes, with the version that its guard expects.
+    pub guards: Vec<(RowId, i64)>,
+    pub has_failed: AtomicBool,
+}
+
+impl State {
+    fn is_in_doubt(&self) -> bool {
+        self.commits.iter().any(|(commit, _)| !commit.has_failed.load(SeqCst))
+    }
 }
 
 impl Call {
-    pub fn new(command: Command, timeout: Duration) -> (Arc<Self>, Reply) {
+    pub fn new(command: Command, timeout: Duration, token: Token) -> (Arc<Self>, Reply) {
         let (sender, receiver) = oneshot::channel();
         let (key, arrived) = (command.key.clone(), Instant::now());
-        let call = Self {
-            command,
-            arrived,
-            deadline: arrived + timeout,
-            state: Mutex::new(State {
-                reply: Some(sender),
-                sent: Vec::new(),
-                bounces: 0,
-                last_fault: None,
-            }),
+        let state = State {
+            reply: Some((sender, token)),
+            commits: Vec::new(),
+            requeues: 0,
+            last_fault: None,
         };
-        (Arc::new(call), Reply { receiver, key })
+        let (deadline, hold_size) = (arrived + timeout, OnceLock::new());
+        (
+            Arc::new(Self { command, arrived, deadline, hold_size, state: state.into() }),
+            Reply { receiver, key },
+        )
     }
 
     pub fn is_answered(&self) -> bool {
         self.state.lock().reply.is_none()
     }
 
+    /// Whether a commit that carries it may have happened, or may yet.
     pub fn is_in_doubt(&self) -> bool {
-        !self.state.lock().sent.is_empty()
+        self.state.lock().is_in_doubt()
     }
 
     /// Notes a commit that is about to go out. It must not if this says no: the caller has been
     /// told that nothing will be written.
-    pub fn may_send(&self, sent: Sent) -> bool {
+    pub fn may_send(&self, commit: &Arc<SentCommit>, makes_change: bool) -> bool {
         let mut state = self.state.lock();
-        state.sent.push(sent);
+        state.commits.retain(|(earlier, _)| !earlier.has_failed.load(SeqCst));
+        state.commits.push((commit.clone(), makes_change));
         state.reply.is_some()
     }
 
-    /// Notes that a commit has failed for certain.
-    pub fn unsend(&self, sent: &Sent) {
-        let all = &mut self.state.lock().sent;
-        if let Some(index) = all.iter().position(|other| other == sent) {
-            all.swap_remove(index);
-        }
-    }
-
-    /// Corrects an outcome for the call's own earlier commits, whose replies were lost.
-    /// `version` gives an item's committed version.
+    /// Corrects a verdict for the call's own earlier commits, whose replies were lost.
+    /// `is_past` says whether one of a commit's items has left the version that it expects.
     pub fn settle_doubts(
         &self,
-        outcome: &mut Result<Answer>,
-        version: impl Fn(&ItemKey) -> Option<i64>,
+        verdict: &mut Verdict,
+        mut is_past: impl FnMut(&SentCommit) -> bool,
     ) {
-        let sent = &mut self.state.lock().sent;
-        match outcome {
-            Ok(Answer { receipt, .. }) if receipt.replayed => {
-                let first = receipt.lines.first().map(|line| (&line.item, Some(line.version)));
-                receipt.replayed = !sent.iter().any(|own| first == Some((&own.item, own.version)));
-                // Another call has taken the key, so none of this one's commits can succeed.
-                if receipt.replayed {
-                    sent.clear();
-                }
+        let commits = &mut self.state.lock().commits;
+        match verdict {
+            Verdict::Accepted(Answer { receipt, made_by: made_by @ Some(_), .. }) => {
+                let is_own = |(commit, makes_change): &(Arc<SentCommit>, bool)| {
+                    *makes_change && Some(commit.attempt) == *made_by
+                };
+                receipt.replayed = !commits.iter().any(is_own);
+                // The change has been made, so no other commit can make it.
+                commits.clear();
             }
-            Ok(_) => {}
-            Err(_) => sent.retain(|own| version(&own.item).is_none_or(|now| now <= own.guard)),
+            Verdict::Refused(Error::KeyReused { .. }) => commits.clear(),
+            // Had such a commit happened, the call would have found its key.
+            Verdict::Refused(_) | Verdict::RefusedAndClosed(_) => {
+                commits.retain(|(it, _)| !is_past(it))
+            }
+            _ => {}
         }
     }
 
-    /// Counts one more locked row, and gives the count.
-    pub fn bounce(&self) -> u32 {
-        let mut state = self.state.lock();
-        state.bounces += 1;
-        state.bounces
+    pub fn requeues(&self) -> u32 {
+        self.state.lock().requeues
     }
 
     /// Keeps the cause, in case the deadline comes before the next attempt.
-    pub fn note_setback(&self, cause: DatabaseError) {
+    pub fn note_requeue(&self, cause: Option<&DatabaseError>) {
         let mut state = self.state.lock();
-        (state.bounces, state.last_fault) = (0, Some(cause));
+        state.requeues += 1;
+        state.last_fault = cause.cloned().or(state.last_fault.take());
     }
 
-    pub fn key(&self) -> Option<String> {
+    fn key(&self) -> Option<String> {
         Some(self.command.key.to_string())
     }
 
@@ -125,18 +128,22 @@ impl Call {
         self.answer(Err(Error::TimedOut { key, cause }));
     }
 
+    pub fn shed(&self) {
+        self.answer(Err(Error::Overloaded { key: self.key() }));
+    }
+
     pub fn error(&self, fault: Fault) -> Error {
-        self.note_setback(fault.cause());
+        self.state.lock().last_fault = Some(fault.cause.clone());
         fault.into_error(Some(&self.command.key))
     }
 
     /// An error promises that nothing will be written, so a call in doubt cannot get one.
     pub fn answer(&self, mut outcome: Result<Answer>) {
         let mut state = self.state.lock();
-        let Some(reply) = state.reply.take() else {
+        let Some((reply, _token)) = state.reply.take() else {
             return;
         };
-        if outcome.is_err() && !state.sent.is_empty() {
+        if outcome.is_err() && state.is_in_doubt() {
             let (key, cause) = (self.key(), state.last_fault.take());
             outcome = Err(Error::OutcomeUnknown { key, cause });
         }

@@ -1,88 +1,96 @@
 //! A round of one call, on the caller's own thread and connection.
 
-use std::sync::Arc;
 use std::time::Instant;
 
+use super::Queue;
 use super::call::Call;
-use super::round::{Decided, Round, Setback};
-use super::{News, Queue};
+use super::recovery::{Next, Strategy, next_step};
+use super::round::{Decided, Round};
+use crate::db::{Fault, FaultKind, Scope, Session, Token, Wait, block_on, closure, time_left};
 use crate::rules::{Answer, Command, Verdict};
-use crate::storage::transaction::Scope;
-use crate::storage::{Dialect, Fault, Locking, Reading, Session};
+use crate::storage::Locking;
 use crate::{Error, Result, telemetry};
 
 impl Queue {
-    /// If the connection is in a transaction, `uncommitted` hears of the changes.
-    pub fn run_on(
-        &self,
-        session: &mut dyn Session,
-        command: Command,
-        uncommitted: impl FnOnce(&mut News),
-    ) -> Result<Answer> {
-        let context = &self.0.context;
-        let (expected, found) = (context.database.pool.dialect.name(), session.dialect().name());
+    /// Gives the answer, and whether it is a refusal that has closed its hold in the host's
+    /// transaction, which may yet be rolled back.
+    pub fn run_on(&self, session: &mut dyn Session, command: Command) -> (Result<Answer>, bool) {
+        let database = &self.0.context.database;
+        let (expected, found) = (database.pool.dialect.name(), session.dialect().name());
         if expected != found {
-            return Err(Error::ConnectionMismatch { expected, found });
+            return (Err(Error::ConnectionMismatch { expected, found }), false);
         }
-        let scope = match session.in_transaction() {
-            Ok(true) => Scope::Savepoint,
-            Ok(false) => Scope::Own,
-            Err(fault) => return Err(fault.into_error(Some(&command.key))),
-        };
-        let (call, reply) = Call::new(command, context.database.settings.deadline);
-        match self.attempts(session, &call, scope) {
-            Ok(mut decided) => {
-                match scope {
-                    Scope::Own => context.note_commit(&decided),
-                    Scope::Savepoint => uncommitted(&mut decided.news()),
-                }
-                call.answer(match decided.verdicts.pop() {
-                    Some(Verdict::Answered(outcome)) => outcome,
-                    _ => Err(call.error(Fault::Lost)),
-                });
+        let (call, reply) = Call::new(command, database.settings.deadline, Token::default());
+        let mut has_closed_hold = false;
+        match self.attempts(session, &call) {
+            Ok((Verdict::Accepted(answer), _)) => call.answer(Ok(answer)),
+            Ok((Verdict::Refused(error), _)) => call.answer(Err(error)),
+            Ok((Verdict::RefusedAndClosed(error), scope)) => {
+                has_closed_hold = scope == Scope::Savepoint;
+                call.answer(Err(error));
             }
+            Ok((Verdict::Blocked(_) | Verdict::Unfinished, _)) => call.time_out(),
             // The caller's connection is gone, but one of ours can find out what happened.
-            Err(Fault::Doubt(_)) => self.0.push(call),
+            Err(fault) if fault.kind == FaultKind::InDoubt => self.0.push(call),
             Err(fault) => call.answer(Err(call.error(fault))),
         }
-        reply.wait()
+        (reply.wait().inspect_err(closure::note_error), has_closed_hold)
     }
 
-    fn attempts(
-        &self,
-        session: &mut dyn Session,
-        call: &Arc<Call>,
-        scope: Scope,
-    ) -> Result<Decided, Fault> {
-        let (context, calls) = (&self.0.context, std::slice::from_ref(call));
-        let mut reading = Reading::new(Locking::All, scope);
-        let mut pauses = context.database.settings.retry.pauses();
+    fn attempts(&self, session: &mut dyn Session, call: &Call) -> Result<(Verdict, Scope), Fault> {
+        let (context, needs) = (&self.0.context, call.command.needs());
+        let _places = closure::queue_for(self.0.jobs.item_rows(needs).0)?;
+        let first = Strategy::new(Locking::All, needs.audit, Wait::Until(call.deadline));
+        let (mut strategy, mut pauses) = (first, 0);
         loop {
-            let patience = call.deadline.saturating_duration_since(Instant::now());
-            let round = Round { context, session, calls, reading: &mut reading, patience };
-            let fault = match round.run() {
-                Ok(decided) => return Ok(decided),
-                Err(Setback::Reading(fault) | Setback::Writing(fault)) => fault,
-                Err(Setback::Withdrawn) => Fault::Lost,
-            };
-            match (fault, scope) {
-                (Fault::Duplicate(_), _) if !reading.after_duplicate => {
-                    (reading.keys, reading.after_duplicate) = (true, true);
-                }
-                // The caller's snapshot hides the first use of the key.
-                (Fault::Duplicate(cause), Scope::Savepoint) => return Err(Fault::Restart(cause)),
-                // A SQLite transaction that has read cannot get the lock by waiting.
-                (Fault::Busy(cause), Scope::Savepoint) if session.dialect() == Dialect::Sqlite => {
-                    return Err(Fault::Restart(cause));
-                }
-                (fault @ (Fault::Lost | Fault::Restart(_) | Fault::Busy(_)), Scope::Own) => {
-                    if !pauses.wait(call.deadline) {
-                        return Err(Fault::Busy(fault.cause()));
+            let failure = match block_on(Round::new(context, session, &[call], &mut strategy).run())
+            {
+                Ok(mut decided) => {
+                    self.publish(&decided);
+                    match decided.verdicts.pop().flatten().unwrap_or(Verdict::Unfinished) {
+                        Verdict::Unfinished if Instant::now() < call.deadline => continue,
+                        verdict => return Ok((verdict, decided.scope)),
                     }
                 }
-                (fault, _) => return Err(fault),
+                Err(failure) => failure,
+            };
+            telemetry::failed_attempt(failure.fault.kind == FaultKind::Conflict);
+            match next_step(&failure, &mut strategy, pauses, session.dialect().has_row_locks()) {
+                Next::Retry => {}
+                Next::Fail(kind) => return Err(failure.fault.becomes(kind)),
+                // We cannot replace this connection.
+                _ if !failure.fault.is_transient()
+                    || failure.fault.kind == FaultKind::Disconnected =>
+                {
+                    return Err(failure.fault);
+                }
+                Next::Pause | Next::Isolate { .. } => {
+                    std::thread::sleep(
+                        context.database.settings.retry.pause(pauses).min(time_left(call.deadline)),
+                    );
+                    if Instant::now() >= call.deadline {
+                        return Err(failure.fault.becomes(FaultKind::LockTimeout));
+                    }
+                    (strategy, pauses) = (first, pauses + 1);
+                }
             }
-            telemetry::retry();
         }
+    }
+
+    /// Announces the new versions now, or at the commit if the transaction is a closure's.
+    fn publish(&self, decided: &Decided) {
+        let context = &self.0.context;
+        if decided.scope == Scope::Own {
+            decided.remember(context);
+            return (context.announce)(&mut decided.versions());
+        }
+        closure::with_state(|state| {
+            let announce = context.announce.clone();
+            let versions: Vec<_> =
+                decided.versions().map(|(name, version)| (name.clone(), version)).collect();
+            state.after_commit.push(Box::new(move || {
+                announce(&mut versions.iter().map(|(name, version)| (name, *version)));
+            }));
+        });
     }
 }

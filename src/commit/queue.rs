@@ -1,4 +1,4 @@
-//! The threads that serve the lanes.
+//! The threads around the scheduler: workers that run its batches, and a timer.
 
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -9,88 +9,118 @@ use std::time::{Duration, Instant};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use super::call::{Call, Reply};
-use super::flight::{Flight, Landing};
-use super::lanes::{Departure, Lanes};
-use super::{Context, watchdog};
+use super::jobs::Jobs;
+use super::scheduler::{Batch, Limits, Outcome, Scheduler, TICK};
+use super::{Context, batch};
+use crate::db::{Database, Drained, InFlight};
 use crate::rules::Command;
-use crate::storage::Fault;
-use crate::{DatabaseError, Error};
 
-/// Workers beyond those in flight: one answers the last round while another starts the next.
+/// Workers beyond those that run a batch: one answers the last while another starts the next.
 const SPARE_WORKERS: usize = 2;
 
-/// How long a worker stays awake after a round of one call. Waking it again would cost a lone
+/// How long a worker stays awake after a batch of one call. Waking it again would cost a lone
 /// caller a fifth of its time.
 const LINGER: Duration = Duration::from_micros(100);
 
-/// Dropping it ends the threads, once they have answered every call.
+/// Dropping it waits for the calls that it has accepted, and ends the threads.
 pub struct Queue(pub(super) Arc<Shared>);
 
 pub struct Shared {
     pub context: Context,
-    pub state: Mutex<State>,
+    pub jobs: Jobs,
+    pub in_flight: InFlight,
+    state: Mutex<State>,
     wake_worker: Condvar,
-    pub wake_watchdog: Condvar,
+    wake_timer: Condvar,
 }
 
-pub struct State {
-    pub lanes: Lanes,
-    pub closed: bool,
-    pub watchdog_sleeps: bool,
+struct State {
+    scheduler: Scheduler<Arc<Call>>,
+    is_closed: bool,
+    timer_sleeps: bool,
     workers: usize,
-    /// Workers that are in flight, stalled ones included.
-    flying: usize,
+    /// Workers that run a batch, stalled ones included.
+    busy: usize,
     /// Workers that wait to be woken.
     parked: usize,
-    /// Whether a worker is about to look at the lanes again, and so needs no waking.
+    /// Whether a worker is about to look for work again, and so needs no waking.
     lingering: bool,
     threads: Vec<JoinHandle<()>>,
 }
 
 impl Queue {
     pub fn start(context: Context) -> io::Result<Self> {
+        context.database.pool.reserve_for_rounds();
         let state = State {
-            lanes: Lanes::new(&context.database),
-            closed: false,
-            watchdog_sleeps: false,
+            scheduler: Scheduler::new(limits(&context.database)),
+            is_closed: false,
+            timer_sleeps: false,
             workers: 0,
-            flying: 0,
+            busy: 0,
             parked: 0,
             lingering: false,
             threads: Vec::new(),
         };
         let queue = Self(Arc::new(Shared {
             context,
+            jobs: Jobs::new(),
+            in_flight: InFlight::default(),
             state: Mutex::new(state),
             wake_worker: Condvar::new(),
-            wake_watchdog: Condvar::new(),
+            wake_timer: Condvar::new(),
         }));
         let mut state = queue.0.state.lock();
-        queue.0.spawn(&mut state, "stockroom-watch", watchdog::watch)?;
+        queue.0.spawn(&mut state, "stockroom-timer", Shared::keep_time)?;
         queue.0.add_worker(&mut state)?;
         drop(state);
         Ok(queue)
     }
 
     pub fn submit(&self, command: Command) -> Reply {
-        let (call, reply) = Call::new(command, self.0.context.database.settings.deadline);
+        let deadline = self.0.context.database.settings.deadline;
+        let (call, reply) = Call::new(command, deadline, self.0.in_flight.token());
         self.0.push(call);
         reply
+    }
+
+    /// Ends when every call that has been accepted so far is answered.
+    pub fn drain(&self) -> Drained {
+        self.0.in_flight.drain()
+    }
+}
+
+fn limits(Database { settings, pool, .. }: &Database) -> Limits {
+    let connections = if pool.dialect.has_row_locks() { pool.size } else { 1 };
+    // Two connections are kept for plain batches and reads. Half of the rest may wait for rows.
+    let locked_batches = connections.saturating_sub(2) / 2;
+    Limits {
+        queue_size: settings.queue_size,
+        round_size: settings.round_size,
+        deadline: settings.deadline,
+        plain_batches: connections.div_ceil(2).min(3),
+        bulk_batches: (locked_batches / 2).max(1),
+        locked_batches,
+        stall_after: batch::connection_wait(settings) * 3 + pool.dialect.lock_overrun(),
     }
 }
 
 impl Drop for Queue {
     fn drop(&mut self) {
+        // A waker may drop the last handle on one of these very threads.
+        let is_ours = |thread: &JoinHandle<()>| thread.thread().id() == thread::current().id();
+        let may_wait = !thread::panicking() && !self.0.state.lock().threads.iter().any(is_ours);
+        if may_wait {
+            let _ = self.drain().recv();
+        }
         let mut state = self.0.state.lock();
-        state.closed = true;
-        // An async caller may be dropping this, so it waits only for threads that have no work.
-        let idle = state.lanes.is_idle() && state.flying == 0;
+        state.is_closed = true;
+        // A worker may be stuck on a silent socket.
         let threads = std::mem::take(&mut state.threads);
+        let is_idle = state.scheduler.is_idle() && state.busy == 0;
         drop(state);
         self.0.wake_worker.notify_all();
-        self.0.wake_watchdog.notify_all();
-        // A waker may drop the last handle on one of these very threads.
-        if idle && threads.iter().all(|own| own.thread().id() != thread::current().id()) {
+        self.0.wake_timer.notify_all();
+        if may_wait && is_idle {
             threads.into_iter().for_each(|thread| drop(thread.join()));
         }
     }
@@ -98,45 +128,38 @@ impl Drop for Queue {
 
 impl Shared {
     pub fn push(self: &Arc<Self>, call: Arc<Call>) {
+        let (now, job) = (call.arrived, self.jobs.describe(call));
         let mut state = self.state.lock();
-        if std::mem::take(&mut state.watchdog_sleeps) {
-            self.wake_watchdog.notify_one();
+        if std::mem::take(&mut state.timer_sleeps) {
+            self.wake_timer.notify_one();
         }
-        match state.lanes.push(call) {
-            Ok(true) => self.dispatch(state),
-            Ok(false) => {}
-            Err(call) => {
-                drop(state);
-                turn_away(&call);
-            }
+        let had_work = state.scheduler.has_work();
+        let shed = state.scheduler.submit(job, now);
+        if had_work {
+            drop(state)
+        } else {
+            self.dispatch(state)
+        }
+        if let Some(call) = shed {
+            call.shed();
         }
     }
 
-    /// Finds a worker for the lanes that want one. If all are busy, the first to finish comes.
-    pub fn dispatch(self: &Arc<Self>, mut state: MutexGuard<State>) {
-        if state.lingering || !state.lanes.want_worker() {
+    /// Finds a worker if there is work. If all are busy, the first to finish comes.
+    fn dispatch(self: &Arc<Self>, mut state: MutexGuard<State>) {
+        if state.lingering || !state.scheduler.has_work() {
             return;
         }
+        let most_busy = self.context.database.pool.most_leases();
         if state.parked > 0 {
             drop(state);
             self.wake_worker.notify_one();
-        } else if state.workers
-            < state.flying.min(self.context.database.pool.most_leases) + SPARE_WORKERS
+        } else if state.workers < state.busy.min(most_busy) + SPARE_WORKERS
             && let Err(error) = self.add_worker(&mut state)
         {
             drop(state);
             shielded(|| tracing::warn!(%error, "cannot start another worker"));
         }
-    }
-
-    /// The longest that a flight waits for a connection or a row.
-    pub fn patience(&self) -> Duration {
-        (self.context.database.settings.deadline / 10).min(Duration::from_secs(1))
-    }
-
-    /// Wakes every worker, so that they end if the queue is closed and empty.
-    pub fn dismiss_workers(&self) {
-        self.wake_worker.notify_all();
     }
 
     fn add_worker(self: &Arc<Self>, state: &mut State) -> io::Result<()> {
@@ -158,79 +181,77 @@ impl Shared {
 
     fn work(self: &Arc<Self>) {
         let mut linger = false;
-        while let Some(mut departure) = self.next_departure(linger) {
-            let landing = self.fly(&mut departure);
-            let mut state = self.state.lock();
-            state.flying -= 1;
-            let refused = state.lanes.arrive(&departure, landing.detours);
-            linger = departure.calls.len() == 1 && !state.lingering && state.lanes.is_idle();
-            state.lingering |= linger;
-            // Waking hundreds of callers takes a while, so the next round starts first.
-            self.dispatch(state);
-            drop(departure);
-            for (call, outcome) in landing.answers {
-                shielded(|| call.answer(outcome));
+        while let Some(batch) = self.next_batch(linger) {
+            let (result, answers) = batch::run(&self.context, &batch);
+            if result.outcomes.iter().any(|outcome| *outcome != Outcome::Answered) {
+                // A pause may be shorter than a tick.
+                self.wake_timer.notify_one();
             }
-            refused.iter().for_each(|call| shielded(|| turn_away(call)));
+            let mut state = self.state.lock();
+            state.busy -= 1;
+            state.scheduler.finish(result, Instant::now());
+            linger = batch.calls.len() == 1 && !state.lingering && state.scheduler.is_idle();
+            state.lingering |= linger;
+            // Waking hundreds of callers takes a while, so the next batch starts first.
+            self.dispatch(state);
+            for (call, answer) in batch.calls.iter().zip(answers) {
+                answer.into_iter().for_each(|answer| shielded(|| call.answer(answer)));
+            }
         }
     }
 
-    fn next_departure(self: &Arc<Self>, linger: bool) -> Option<Departure> {
+    fn next_batch(self: &Arc<Self>, linger: bool) -> Option<Batch<Arc<Call>>> {
         let mut state = self.state.lock();
         if linger {
             let until = Instant::now() + LINGER;
-            while !state.lanes.want_worker() && Instant::now() < until {
+            while !state.scheduler.has_work() && Instant::now() < until {
                 MutexGuard::unlocked(&mut state, thread::yield_now);
             }
             state.lingering = false;
         }
         loop {
-            let until = match state.lanes.depart(Instant::now()) {
-                Ok(departure) => {
-                    state.flying += 1;
-                    self.dispatch(state);
-                    return Some(departure);
-                }
-                Err(_) if state.closed && state.lanes.is_idle() => {
-                    state.workers -= 1;
-                    self.dismiss_workers();
-                    return None;
-                }
-                Err(until) => until,
-            };
-            state.parked += 1;
-            match until {
-                Some(until) => _ = self.wake_worker.wait_until(&mut state, until),
-                None => self.wake_worker.wait(&mut state),
+            if let Some(batch) = state.scheduler.next_batch(Instant::now()) {
+                state.busy += 1;
+                self.dispatch(state);
+                return Some(batch);
             }
+            if state.is_closed && state.scheduler.is_idle() {
+                state.workers -= 1;
+                self.wake_worker.notify_all();
+                return None;
+            }
+            state.parked += 1;
+            self.wake_worker.wait(&mut state);
             state.parked -= 1;
         }
     }
 
-    fn fly(&self, departure: &mut Departure) -> Landing {
-        let mut landing = Landing::default();
-        let flight = Flight {
-            context: &self.context,
-            lane: &departure.lane,
-            habits: &mut departure.habits,
-            landing: &mut landing,
-            patience: self.patience(),
-        };
-        if catch_unwind(AssertUnwindSafe(|| flight.fly(&departure.calls))).is_err() {
-            // A call takes its first answer, so those that have one keep it.
-            landing.detours.clear();
-            let fault = Fault::Other(DatabaseError::new("the round panicked"));
-            landing.fail(departure.calls.to_vec(), &fault);
+    /// Keeps the deadlines. Diesel cannot cancel a query, so a worker cannot be trusted to.
+    fn keep_time(self: &Arc<Self>) {
+        loop {
+            let mut state = self.state.lock();
+            if !state.scheduler.is_idle() {
+                let next_tick = state.scheduler.next_tick(Instant::now());
+                self.wake_timer.wait_until(&mut state, next_tick);
+            } else if state.is_closed {
+                self.wake_worker.notify_all();
+                return;
+            } else {
+                state.timer_sleeps = true;
+                self.wake_timer.wait(&mut state);
+                if !state.is_closed {
+                    // Under light load, this is what keeps each call from having to wake us.
+                    self.wake_timer.wait_for(&mut state, TICK);
+                }
+            }
+            let overdue = state.scheduler.tick(Instant::now());
+            self.dispatch(state);
+            overdue.iter().for_each(|call| shielded(|| call.time_out()));
         }
-        landing
     }
 }
 
 /// An answer runs the host's recorder and waker, whose panic must not end one of our threads.
-pub fn shielded(answer: impl FnOnce()) {
+fn shielded(answer: impl FnOnce()) {
     let _ = catch_unwind(AssertUnwindSafe(answer));
-}
-
-fn turn_away(call: &Call) {
-    call.answer(Err(Error::Overloaded { key: call.key() }));
 }

@@ -1,196 +1,231 @@
-//! One attempt at a group of calls: read, decide, write, commit.
+//! One attempt at a group of calls: load, decide, apply, commit.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Instant;
 
 use foldhash::HashMap;
 
 use super::Context;
-use super::call::{Call, Sent};
-use crate::rules::{self, Changes, Command, ItemChange, Name, Verdict};
-use crate::storage::transaction::{self, Scope};
-use crate::storage::{self, Fault, Locking, Reading, Session, probe};
+use super::call::{Call, SentCommit};
+use super::recovery::{Failure, Stage, Strategy};
+use crate::db::{Fault, FaultKind, Guard, RowId, Scope, Session};
+use crate::rules::{self, Changes, ItemChange, TenantItem, Verdict};
+use crate::storage::{self, Locking, View, Write, probe};
 use crate::telemetry;
-
-/// A statement that commits by itself must lock its rows before it writes any. Beyond this many
-/// items, that costs more than the two round trips of a transaction.
-const ONE_STATEMENT_ITEMS: usize = 32;
-
-type Decision<'r> = (Vec<Verdict>, Changes<'r>);
 
 /// A round that went through.
 pub struct Decided {
-    /// One for each call.
-    pub verdicts: Vec<Verdict>,
+    /// One for each call, except those that had timed out by the time that it had its rows.
+    pub verdicts: Vec<Option<Verdict>>,
     /// The items that it read or changed.
     pub items: Vec<ItemChange>,
+    pub scope: Scope,
     /// Whether it found a call done already, by a commit that may never have been announced.
-    found_done: bool,
+    found_replay: bool,
 }
 
 impl Decided {
-    /// The items' versions that may be news.
-    pub fn news(&self) -> impl Iterator<Item = (&Name, i64)> {
-        let items = self.items.iter().filter(|item| self.found_done || item.is_changed());
+    /// The items' versions that may be new to the cache and the observer.
+    pub fn versions(&self) -> impl Iterator<Item = (&TenantItem, i64)> {
+        let items = self.items.iter().filter(|item| self.found_replay || item.is_changed());
         items.map(|item| (&item.name, item.state.version))
+    }
+
+    /// Keeps the committed states, for the rounds that follow.
+    pub fn remember(&self, context: &Context) {
+        for item in self.items.iter().filter(|_| self.scope == Scope::Own) {
+            if let Some(state) = if item.is_changed() { Some(item.state) } else { item.seen } {
+                context.memory.states.insert(item.name.clone(), state);
+            }
+        }
     }
 }
 
-/// A round that did not. Unless the fault is a doubt, it has left nothing behind.
-pub enum Setback {
-    Reading(Fault),
-    Writing(Fault),
-    /// One of the calls has timed out meanwhile.
-    Withdrawn,
+struct Decision<'r> {
+    verdicts: Vec<Option<Verdict>>,
+    changes: Changes<'r>,
 }
 
 pub struct Round<'r> {
-    pub context: &'r Context,
-    pub session: &'r mut dyn Session,
-    pub calls: &'r [Arc<Call>],
-    /// The round turns on `keys` if it finds that it needs them.
-    pub reading: &'r mut Reading,
-    /// The longest wait for a lock.
-    pub patience: Duration,
+    context: &'r Context,
+    session: &'r mut dyn Session,
+    calls: &'r [&'r Call],
+    /// The round turns on the reading of keys if it finds that it needs them.
+    strategy: &'r mut Strategy,
+    /// `None` until a transaction has begun.
+    scope: Option<Scope>,
+    stage: Stage,
+    /// Set just before the commit goes out.
+    sent: Option<Arc<SentCommit>>,
 }
 
 impl<'r> Round<'r> {
-    pub fn run(mut self) -> Result<Decided, Setback> {
+    pub fn new(
+        context: &'r Context,
+        session: &'r mut dyn Session,
+        calls: &'r [&'r Call],
+        strategy: &'r mut Strategy,
+    ) -> Self {
+        Self { context, session, calls, strategy, scope: None, stage: Stage::Read, sent: None }
+    }
+
+    pub async fn run(mut self) -> Result<Decided, Failure> {
         let started = Instant::now();
-        let (mut verdicts, changes) = match self.reading.locking {
-            Locking::None => self.without_locks()?,
-            _ => self.in_transaction(Self::decide)?,
-        };
-        if !changes.entries.is_empty() {
+        let outcome = self.attempt().await;
+        let scope = self.scope.unwrap_or(Scope::Own);
+        let Decision { mut verdicts, changes } = outcome.map_err(|fault| {
+            if let Some(sent) = self.sent.as_ref().filter(|_| fault.kind != FaultKind::InDoubt) {
+                sent.has_failed.store(true, SeqCst);
+            }
+            Failure { fault, stage: self.stage, scope }
+        })?;
+        if self.sent.is_some() {
             telemetry::commit(started.elapsed());
         }
-        let found_done =
-            verdicts.iter().filter_map(Verdict::receipt).any(|receipt| receipt.replayed);
-        if self.reading.keys {
+        let mut receipts = verdicts.iter().flatten().filter_map(Verdict::receipt);
+        let found_replay = receipts.any(|receipt| receipt.replayed);
+        if self.strategy.read.keys || found_replay {
             self.settle_doubts(&mut verdicts, &changes);
         }
-        let items = changes.items;
-        Ok(Decided { verdicts, items, found_done })
+        Ok(Decided { verdicts, items: changes.items, scope, found_replay })
     }
 
-    fn without_locks(&mut self) -> Result<Decision<'r>, Setback> {
-        let (verdicts, changes) = self.decide().map_err(Setback::Reading)?;
-        match changes.items.iter().filter(|item| item.is_changed()).count() {
-            0 => {}
-            1..=ONE_STATEMENT_ITEMS => self.commit(&verdicts, &changes, |session| {
-                storage::apply_and_commit(session, &changes)
-            })?,
-            _ => return self.in_transaction(|_| Ok((verdicts, changes))),
+    async fn attempt(&mut self) -> Result<Decision<'r>, Fault> {
+        let mut from_memory = None;
+        if self.strategy.read.trusts_memory() {
+            from_memory = self.decide().await?;
         }
-        Ok((verdicts, changes))
+        if let Some(mut decision) =
+            from_memory.take_if(|it| storage::fits_one_statement(&it.changes))
+        {
+            if !decision.changes.is_empty() {
+                let attempt = fastrand::i64(..);
+                self.note_commit(&decision, attempt)?;
+                let written =
+                    storage::apply(self.session, &mut decision.changes, attempt, Write::AndCommit);
+                written.await.map_err(Fault::at_commit)?;
+            }
+            return Ok(decision);
+        }
+
+        if self.session.in_transaction()? {
+            self.scope = Some(Scope::Savepoint);
+        }
+        let guard =
+            Guard::begin(&self.context.database.pool, self.session, self.strategy.wait).await?;
+        self.scope = Some(guard.scope());
+        match self.in_transaction(from_memory).await {
+            Ok(decision) if decision.changes.is_empty() => {
+                guard.roll_back(self.session, Ok(decision)).await
+            }
+            outcome => guard.finish(self.session, outcome).await,
+        }
     }
 
-    fn in_transaction(
+    async fn in_transaction(
         &mut self,
-        decide: impl FnOnce(&mut Self) -> Result<Decision<'r>, Fault>,
-    ) -> Result<Decision<'r>, Setback> {
-        let scope = self.reading.scope;
-        let mut committed = false;
-        let attempt = || {
-            transaction::begin(self.session, scope, self.patience).map_err(Setback::Reading)?;
-            let (verdicts, mut changes) = decide(self).map_err(Setback::Reading)?;
-            // Only a success changes the caller's transaction, even by settling a lapse.
-            let is_new = |verdict: &Verdict| verdict.receipt().is_some_and(|it| !it.replayed);
-            if scope == Scope::Savepoint && !verdicts.iter().any(is_new) {
-                changes = Changes::default();
+        mut decision: Option<Decision<'r>>,
+    ) -> Result<Decision<'r>, Fault> {
+        let mut decision = loop {
+            match decision {
+                Some(decision) => break decision,
+                None => decision = self.decide().await?,
             }
-            if !changes.entries.is_empty() {
-                if self.reading.obstructed {
-                    probe::obstacles(self.session, &changes).map_err(Setback::Writing)?;
-                }
-                storage::apply(self.session, &mut changes).map_err(Setback::Writing)?;
-                self.commit(&verdicts, &changes, |session| transaction::commit(session, scope))?;
-                committed = true;
-            }
-            Ok((verdicts, changes))
         };
-        let outcome = attempt();
-        if committed {
-            return outcome;
+        // A plain refusal leaves the host's transaction as it was, and so settles no lapse.
+        if self.scope == Some(Scope::Savepoint)
+            && !decision.verdicts.iter().flatten().any(Verdict::has_changes)
+        {
+            decision.changes = Changes::default();
         }
-        match (transaction::roll_back(self.session, scope), outcome) {
-            (Ok(()), outcome) => outcome,
-            (_, Err(doubt @ Setback::Writing(Fault::Doubt(_)))) => Err(doubt),
-            // There is no savepoint to go back to, and a restart would meet the same error.
-            (_, Err(Setback::Reading(fault))) if fault.follows_earlier_error() => {
-                Err(Setback::Reading(fault))
-            }
-            (Err(fault), outcome) => {
-                let cause = match outcome {
-                    Err(Setback::Reading(first) | Setback::Writing(first)) => first.cause(),
-                    _ => fault.cause(),
-                };
-                Err(Setback::Reading(match scope {
-                    Scope::Own => Fault::Disconnected(cause),
-                    Scope::Savepoint => Fault::Restart(cause),
-                }))
-            }
+        if decision.changes.is_empty() {
+            return Ok(decision);
         }
+        self.stage = Stage::Write;
+        if self.strategy.expects_duplicates {
+            probe::uncommitted_duplicates(self.session, &decision.changes).await?;
+        }
+        let write = if self.strategy.read.locking == Locking::None {
+            Write::Unlocked
+        } else {
+            Write::Locked
+        };
+        let attempt = fastrand::i64(..);
+        storage::apply(self.session, &mut decision.changes, attempt, write).await?;
+        self.note_commit(&decision, attempt)?;
+        Ok(decision)
     }
 
-    /// Decides from memory and without keys if allowed, and if the commit will prove that right.
-    fn decide(&mut self) -> Result<Decision<'r>, Fault> {
-        let commands: Vec<&Command> = self.calls.iter().map(|call| &call.command).collect();
-        self.reading.keys |= commands.iter().any(|command| command.is_laborious());
-        loop {
-            let from_memory = self.reading.locking == Locking::None && !self.reading.keys;
-            let recall = |name: &Name| from_memory.then(|| self.context.memory.get(name)).flatten();
-            let facts = storage::load(self.session, &commands, self.reading, &recall)?;
-            let (verdicts, changes) = rules::decide(facts, &commands);
-            if self.reading.keys || verdicts.iter().all(Verdict::is_proved_by_commit) {
-                return Ok((verdicts, changes));
-            }
-            self.reading.keys = true;
+    /// Gives `None`, and asks for the keys to be read, if the commit would not prove the verdicts.
+    async fn decide(&mut self) -> Result<Option<Decision<'r>>, Fault> {
+        let Context { database, memory, .. } = self.context;
+        let needs: Vec<_> = self.calls.iter().map(|call| call.command.needs()).collect();
+        let mut view = View { session: self.session, scope: self.scope, database, memory };
+        let facts = storage::load(&mut view, &needs, self.strategy.read).await?;
+
+        // A wait for a row may outlast some of the deadlines.
+        let live: Vec<_> =
+            self.calls.iter().map(|call| (!call.is_answered()).then_some(&call.command)).collect();
+        let (verdicts, changes) =
+            rules::decide(facts, &Vec::from_iter(live.iter().flatten().copied()));
+        if !self.strategy.read.keys && !verdicts.iter().all(Verdict::is_proved_by_commit) {
+            self.strategy.read.keys = true;
+            return Ok(None);
         }
+        let mut verdicts = verdicts.into_iter();
+        let verdicts = live.iter().map(|command| command.and_then(|_| verdicts.next())).collect();
+        Ok(Some(Decision { verdicts, changes }))
     }
 
-    /// Sends the commit, after making sure that no call in it can be told "nothing was written".
-    fn commit(
+    /// Makes sure that no call in the commit can be told "nothing was written".
+    fn note_commit(
         &mut self,
-        verdicts: &[Verdict],
-        changes: &Changes,
-        send: impl FnOnce(&mut dyn Session) -> Result<(), Fault>,
-    ) -> Result<(), Setback> {
-        let guards = versions(changes, |item| item.seen.map_or(0, |seen| seen.version));
-        let carried = || {
-            self.calls.iter().zip(verdicts).filter_map(|(call, verdict)| {
-                let receipt = verdict.receipt()?;
-                let line = receipt.lines.first()?;
-                let guard = *guards.get(&call.command.name(&line.item))?;
-                let (item, version) =
-                    (line.item.clone(), (!receipt.replayed).then_some(line.version));
-                (line.version > guard).then_some((call, Sent { item, guard, version }))
-            })
-        };
-        let withdrawn = carried().map(|(call, sent)| call.may_send(sent)).filter(|may| !may);
-        let outcome = match withdrawn.count() {
-            0 => send(self.session).map_err(Setback::Writing),
-            _ => Err(Setback::Withdrawn),
-        };
-        if !matches!(outcome, Ok(()) | Err(Setback::Writing(Fault::Doubt(_)))) {
-            carried().for_each(|(call, sent)| call.unsend(&sent));
-        }
-        outcome
-    }
-
-    fn settle_doubts(&self, verdicts: &mut [Verdict], changes: &Changes) {
-        let committed = versions(changes, |item| item.state.version);
+        Decision { verdicts, changes }: &Decision,
+        attempt: i64,
+    ) -> Result<(), Fault> {
+        let guard =
+            |item: &ItemChange| (RowId::of(&item.name), item.seen.map_or(0, |seen| seen.version));
+        let guards = changes.changed_items().map(guard).collect();
+        let sent =
+            self.sent.insert(Arc::new(SentCommit { attempt, guards, has_failed: false.into() }));
+        let mut may_send = true;
         for (call, verdict) in self.calls.iter().zip(verdicts) {
-            if let Verdict::Answered(outcome) = verdict {
-                call.settle_doubts(outcome, |item| {
-                    committed.get(&call.command.name(item)).copied()
-                });
+            // A replay of an earlier commit does not depend on this one.
+            if let Some(Verdict::Accepted(answer)) = verdict
+                && answer.made_by.is_none()
+            {
+                may_send &= call.may_send(sent, !answer.receipt.replayed);
             }
-            verdict.conclude(&call.command);
+        }
+        self.stage = if may_send { Stage::Write } else { Stage::Withdrawn };
+        may_send
+            .then_some(())
+            .ok_or_else(|| Fault::new(FaultKind::Conflict, "a call has timed out"))
+    }
+
+    fn settle_doubts(&self, verdicts: &mut [Option<Verdict>], changes: &Changes) {
+        let mut versions: Option<HashMap<_, _>> = None;
+        // Many calls share a commit, which may have many items.
+        let mut known = HashMap::default();
+        let mut is_past = |commit: &SentCommit| {
+            let versions = versions.get_or_insert_with(|| {
+                changes
+                    .items
+                    .iter()
+                    .map(|item| (RowId::of(&item.name), item.state.version))
+                    .collect()
+            });
+            let has_moved = |(row, expected): &(RowId, i64)| {
+                versions.get(row).is_some_and(|now| now > expected)
+            };
+            *known.entry(commit.attempt).or_insert_with(|| commit.guards.iter().any(has_moved))
+        };
+        for (call, verdict) in self.calls.iter().zip(verdicts) {
+            if let Some(verdict) = verdict {
+                call.settle_doubts(verdict, &mut is_past);
+                verdict.conclude(&call.command);
+            }
         }
     }
-}
-
-fn versions<'c>(changes: &'c Changes, version: fn(&ItemChange) -> i64) -> HashMap<&'c Name, i64> {
-    changes.items.iter().map(|item| (&item.name, version(item))).collect()
 }

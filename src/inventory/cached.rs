@@ -10,9 +10,10 @@ use super::InventoryRepository;
 use super::observer::{Change, Observe, Observer};
 use super::reads::read_item;
 use crate::cache::{self, Cache};
-use crate::commit::News;
-use crate::database::Database;
-use crate::rules::Name;
+use crate::commit::Versions;
+use crate::db::Database;
+use crate::rules::TenantItem;
+use crate::storage::Memory;
 use crate::{DatabaseError, Error, Item, ItemKey, Line, Result};
 
 /// The settings of the cache of items, for [`Builder::cache`](crate::Builder::cache).
@@ -22,7 +23,7 @@ pub type TuneCache = dyn FnOnce(ItemCacheBuilder) -> ItemCacheBuilder + Send;
 
 /// What the cache of items is keyed by: a tenant and an item.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct ItemCacheKey(Name);
+pub struct ItemCacheKey(TenantItem);
 
 impl cache::Key for ItemCacheKey {
     fn tenant(&self) -> Option<&str> {
@@ -55,12 +56,12 @@ impl InventoryRepository {
     /// own transaction. Call it on the handle of the request's tenant.
     /// [`transaction`](Self::transaction) does this by itself.
     pub fn publish(&self, lines: &[Line]) {
-        let news: Vec<_> = lines
+        let versions: Vec<_> = lines
             .iter()
             .filter_map(|line| Some((self.name(&line.item).ok()?, line.version)))
             .collect();
-        let mut news = news.iter().map(|(name, version)| (name, *version));
-        self.shared.publisher.announce(&mut news);
+        let mut versions = versions.iter().map(|(name, version)| (name, *version));
+        self.shared.publisher.announce(&mut versions);
     }
 
     /// Makes the cache forget what `change`, from another instance's
@@ -124,11 +125,13 @@ pub struct Publisher {
 impl Publisher {
     pub fn new(
         database: &Arc<Database>,
+        memory: &Arc<Memory>,
         tune: Option<Box<TuneCache>>,
         observe: Option<Box<Observe>>,
     ) -> Result<Self> {
-        let source = database.clone();
-        let mut builder = Cache::builder(move |key: &ItemCacheKey| read_item(&source, &key.0))
+        let (source, memory) = (database.clone(), memory.clone());
+        let load = move |key: &ItemCacheKey| read_item(&source, &memory, &key.0);
+        let mut builder = Cache::builder(load)
             .name("stockroom_items")
             .capacity(100_000)
             .defaults(cache::Defaults {
@@ -150,14 +153,14 @@ impl Publisher {
         })
     }
 
-    pub fn announce(&self, news: &mut News) {
-        let news: Vec<_> = news.collect();
+    pub fn announce(&self, versions: &mut Versions) {
+        let versions: Vec<_> = versions.collect();
         // Whatever its version: the cached item may be from before another instance's purge.
-        for &(name, _) in &news {
+        for &(name, _) in &versions {
             self.cache.invalidate(&ItemCacheKey(name.clone()));
         }
         if let Some(observer) = &self.observer {
-            observer.post_news(&mut news.into_iter());
+            observer.post_versions(&mut versions.into_iter());
         }
     }
 
@@ -172,7 +175,7 @@ impl Publisher {
         match change {
             Change::Item { tenant, item, version } => {
                 let (tenant, item) = (tenant.as_deref().unwrap_or_default().into(), item.clone());
-                let key = ItemCacheKey(Name { tenant, item });
+                let key = ItemCacheKey(TenantItem { tenant, item });
                 self.cache.invalidate_unless(&key, |cached| cached.version >= *version);
             }
             Change::Tenant { tenant } => self.cache.invalidate_tenant(tenant),

@@ -37,13 +37,17 @@ impl InventoryRepository {
         Request::new(self, draft, |answer| answer.receipt)
     }
 
-    /// Sells all that `hold` holds. Only a stocktake or a write-off can have left too few units.
+    /// Sells all that `hold` holds. Only a stocktake or a write-off can have left too few units,
+    /// and that refusal closes the hold, as it does for [`confirm_or_take`](Self::confirm_or_take).
     pub fn confirm(&self, hold: impl AsRef<str>) -> Request {
         self.request(Verb::Confirm { late: false }, Ok(Vec::new())).on(hold)
     }
 
     /// For a late payment: confirms `hold`, or if it has lapsed, buys its units like any other
-    /// buyer. Either way the hold ends as confirmed.
+    /// buyer.
+    ///
+    /// If the units are gone, or an item has been deleted, the refusal closes the hold as released.
+    /// So an order that has been refunded is not sold when the payment's message comes again.
     pub fn confirm_or_take(&self, hold: impl AsRef<str>) -> Request {
         self.request(Verb::Confirm { late: true }, Ok(Vec::new())).on(hold)
     }
@@ -62,7 +66,8 @@ impl InventoryRepository {
         self.request(Verb::ConfirmPart(rest), input::order(lines)).on(hold)
     }
 
-    /// Puts all that `hold` holds back on sale.
+    /// Puts all that `hold` holds back on sale. It also closes a lapsed hold, which no late payment
+    /// can then buy.
     pub fn release(&self, hold: impl AsRef<str>) -> Request {
         self.request(Verb::Release, Ok(Vec::new())).on(hold)
     }

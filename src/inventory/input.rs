@@ -34,7 +34,7 @@ pub fn levels(
 ) -> Result<Lines> {
     let lines = sorted(lines, MAX_ITEMS, what, 0)?;
     match lines.windows(2).find(|pair| pair[0].0 == pair[1].0) {
-        Some(pair) => Err(Error::invalid(format!("item {} is listed twice", pair[0].0))),
+        Some(pair) => Err(listed_twice(&pair[0].0)),
         None => Ok(lines),
     }
 }
@@ -64,7 +64,7 @@ fn sorted(
     let lines = lines.into_iter().map(|(item, number)| (item.into(), number));
     let mut lines: Lines = limits::collect(lines, limit)?;
     if lines.is_empty() {
-        return Err(Error::invalid("the request has no lines"));
+        return Err(no_lines());
     }
     for (item, number) in &lines {
         item.check()?;
@@ -76,6 +76,14 @@ fn sorted(
     }
     lines.sort_unstable();
     Ok(lines)
+}
+
+pub fn no_lines() -> Error {
+    Error::invalid("the request has no lines")
+}
+
+pub fn listed_twice(item: &ItemKey) -> Error {
+    Error::invalid(format!("item {item} is listed twice"))
 }
 
 /// Rounds up to whole milliseconds, which every backend can store.

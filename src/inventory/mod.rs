@@ -1,6 +1,7 @@
 //! The inventory's public verbs. They validate their input, and know no SQL.
 
 mod cached;
+mod close;
 mod holds;
 mod input;
 mod observer;
@@ -16,6 +17,7 @@ use std::sync::Arc;
 use smol_str::SmolStr;
 
 pub use cached::{CachedItem, ItemCacheBuilder, ItemCacheKey};
+pub use close::Close;
 pub use observer::Change;
 pub use request::{Request, Response};
 
@@ -23,16 +25,19 @@ use cached::{Publisher, TuneCache};
 use observer::Observe;
 
 use crate::builder::Build;
-use crate::commit::{Context, Queue};
-use crate::database::Database;
+use crate::commit::{Context, Queue, Versions};
+use crate::db::Database;
 use crate::limits::check_name;
-use crate::rules::Name;
+use crate::rules::TenantItem;
+use crate::storage::Memory;
+use crate::tables::Tables;
 use crate::{Builder, Error, ItemKey, Repository, Result, Versioned};
 
 /// A shop's stock, in the shop's own database.
 ///
 /// Clones are cheap and share one pool, one queue and one cache, so make one for each process.
-/// Dropping the last clone answers the calls that are queued, and ends Stockroom's threads.
+/// Dropping the last clone blocks until the queued requests are answered, which the deadline bounds,
+/// and ends Stockroom's threads. An async service awaits [`close`](Self::close) instead.
 ///
 /// ```
 /// use stockroom::InventoryRepository;
@@ -55,12 +60,14 @@ pub struct InventoryRepository {
 struct Shared {
     queue: Queue,
     database: Arc<Database>,
+    memory: Arc<Memory>,
     publisher: Arc<Publisher>,
+    tables: Arc<Tables>,
 }
 
 impl Drop for Shared {
     fn drop(&mut self) {
-        self.database.pool.settle();
+        self.database.pool.finish_dialling();
     }
 }
 
@@ -94,7 +101,7 @@ impl InventoryRepository {
     ///
     /// It knows nothing of this handle's tenant.
     pub fn repository<T: Versioned>(&self) -> Repository<T> {
-        Repository::on(self.shared.database.clone())
+        Repository::on(self.shared.tables.clone())
     }
 
     /// The tenant's name as it is stored.
@@ -105,10 +112,10 @@ impl InventoryRepository {
         }
     }
 
-    fn name(&self, item: impl Into<ItemKey>) -> Result<Name> {
+    fn name(&self, item: impl Into<ItemKey>) -> Result<TenantItem> {
         let (tenant, item) = (self.tenant_name()?, item.into());
         item.check()?;
-        Ok(Name { tenant, item })
+        Ok(TenantItem { tenant, item })
     }
 }
 
@@ -122,12 +129,18 @@ impl Build for InventoryRepository {
     type Extras = Extras;
 
     fn build(database: Arc<Database>, extras: Extras) -> Result<Self> {
-        let publisher = Arc::new(Publisher::new(&database, extras.tune_cache, extras.observer)?);
+        let memory = Arc::new(Memory::new());
+        let publisher =
+            Arc::new(Publisher::new(&database, &memory, extras.tune_cache, extras.observer)?);
         let announcer = publisher.clone();
-        let context =
-            Context::new(database.clone(), Box::new(move |news| announcer.announce(news)));
-        let queue = Queue::start(context).map_err(Error::no_thread)?;
-        Ok(Self { shared: Arc::new(Shared { queue, database, publisher }), tenant: None })
+        let announce = Arc::new(move |versions: &mut Versions| announcer.announce(versions));
+        let context = Context::new(database.clone(), memory.clone(), announce);
+        let (queue, tables) =
+            (Queue::start(context).map_err(Error::no_thread)?, Tables::new(&database));
+        Ok(Self {
+            shared: Arc::new(Shared { queue, database, memory, publisher, tables }),
+            tenant: None,
+        })
     }
 }
 

@@ -9,8 +9,8 @@ use foldhash::HashMap;
 use parking_lot::{Condvar, Mutex};
 
 use crate::ItemKey;
-use crate::commit::News;
-use crate::rules::Name;
+use crate::commit::Versions;
+use crate::rules::TenantItem;
 
 /// How far an observer may fall behind before it is told that everything has changed.
 const MAX_BACKLOG: usize = 100_000;
@@ -53,7 +53,7 @@ struct Mailbox {
 
 #[derive(Default)]
 struct Backlog {
-    versions: HashMap<Name, i64>,
+    versions: HashMap<TenantItem, i64>,
     others: Vec<Change>,
     closed: bool,
 }
@@ -68,9 +68,9 @@ impl Observer {
         Ok(observer)
     }
 
-    pub fn post_news(&self, news: &mut News) {
+    pub fn post_versions(&self, versions: &mut Versions) {
         self.post(|backlog| {
-            for (name, version) in news {
+            for (name, version) in versions {
                 let latest = backlog.versions.entry(name.clone()).or_default();
                 *latest = version.max(*latest);
             }
@@ -120,7 +120,7 @@ impl Mailbox {
         let versions = std::mem::take(&mut backlog.versions);
         let mut batch = std::mem::take(&mut backlog.others);
         drop(backlog);
-        batch.extend(versions.into_iter().map(|(Name { tenant, item }, version)| {
+        batch.extend(versions.into_iter().map(|(TenantItem { tenant, item }, version)| {
             let tenant = (!tenant.is_empty()).then(|| tenant.into());
             Change::Item { tenant, item, version }
         }));

@@ -2,22 +2,22 @@
 
 use foldhash::HashMap;
 
-use super::InventoryRepository;
-use crate::database::Database;
+use super::{InventoryRepository, Shared};
+use crate::db::{Database, Lock};
 use crate::limits::{self, MAX_ITEMS, check_name, check_page_size};
-use crate::rules::{Name, OrderName};
-use crate::storage::{self, Lock};
+use crate::rules::{TenantItem, TenantKey};
+use crate::storage::{self, Memory, lapses};
 use crate::{Entry, Error, History, Hold, Item, ItemKey, Listing, Page, Result, Subject};
 
 /// Reads block their thread. An async service wraps them in [`offload`](Self::offload).
 impl InventoryRepository {
     /// The item as it is now, or `None` if there is none.
     pub fn item(&self, item: impl Into<ItemKey>) -> Result<Option<Item>> {
-        read_item(&self.shared.database, &self.name(item)?)
+        read_item(&self.shared.database, &self.shared.memory, &self.name(item)?)
     }
 
-    /// Many items, each at its place in `items`. Up to 10,000 take one query, and every 16 of them
-    /// that have holds a further one.
+    /// Many items, each at its place in `items`. Up to 10,000 take one query. Those that have
+    /// both holds and a long history take a second.
     pub fn items(
         &self,
         items: impl IntoIterator<Item = impl Into<ItemKey>>,
@@ -27,10 +27,11 @@ impl InventoryRepository {
         let mut distinct = names.clone();
         distinct.sort_unstable();
         distinct.dedup();
+        let Shared { database, memory, .. } = &*self.shared;
         let found =
-            self.shared.database.read(|session| storage::items::read(session, &distinct))?;
-        let found: HashMap<_, _> = found.into_iter().collect();
-        let item = |name: Name| found.get(&name).map(|state| state.to_item(name.item));
+            database.read(async |session| lapses::items(session, &distinct, memory).await)?;
+        let found: HashMap<_, _> = found.into_iter().filter(|(_, state)| !state.deleted).collect();
+        let item = |name: TenantItem| found.get(&name).map(|state| state.to_item(name.item));
         Ok(names.into_iter().map(item).collect())
     }
 
@@ -56,8 +57,9 @@ impl InventoryRepository {
     pub(super) fn list_states(&self, listing: &Listing) -> Result<Page<storage::items::Found>> {
         let tenant = self.tenant_name()?;
         listing.check()?;
+        let Shared { database, memory, .. } = &*self.shared;
         let rows =
-            self.shared.database.read(|session| storage::items::list(session, &tenant, listing))?;
+            database.read(async |session| lapses::page(session, &tenant, listing, memory).await)?;
         let mut page = listing.page(rows, |(name, _)| &name.item);
         // An item with holds is read a second time, and may have gone meanwhile.
         page.items.retain(|(_, state)| !state.deleted);
@@ -70,7 +72,7 @@ impl InventoryRepository {
         let holds = self
             .shared
             .database
-            .read(|session| storage::holds::read(session, &name, Lock::None))?;
+            .read(async |session| storage::holds::read(session, &name, Lock::None).await)?;
         Ok(holds.records.get(&name[0]).map(|hold| hold.to_hold(key.as_ref(), holds.now)))
     }
 
@@ -80,7 +82,7 @@ impl InventoryRepository {
     /// way. Repeating the request does.
     pub fn order(&self, key: impl AsRef<str>) -> Result<Vec<Entry>> {
         let name = self.order_name(key.as_ref())?;
-        self.shared.database.read(|session| storage::ledger::order(session, &name))
+        self.shared.database.read(async |session| storage::ledger::order(session, &name).await)
     }
 
     /// A page of an item's ledger, also if it is deleted. Fails with [`Error::NotFound`] if it
@@ -88,8 +90,10 @@ impl InventoryRepository {
     pub fn history(&self, item: impl Into<ItemKey>, page: History) -> Result<Page<Entry, History>> {
         let name = self.name(item)?;
         check_page_size(page.size)?;
-        let entries =
-            self.shared.database.read(|session| storage::ledger::history(session, &name, page))?;
+        let entries = self
+            .shared
+            .database
+            .read(async |session| storage::ledger::history(session, &name, page).await)?;
         let subject = Subject::Item(name.item);
         let mut items = entries.ok_or(Error::NotFound { subject })?;
         let next = (items.len() > page.size).then(|| page.past(items[page.size - 1].version));
@@ -116,17 +120,22 @@ impl InventoryRepository {
         work: impl FnOnce(&Self) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let inventory = self.clone();
-        self.shared.database.offload(move |_| work(&inventory)).await
+        let database = &self.shared.database;
+        database.read_threads.run(database.deadline(), move || work(&inventory)).await?
     }
 
-    fn order_name(&self, key: &str) -> Result<OrderName> {
+    fn order_name(&self, key: &str) -> Result<TenantKey> {
         check_name("key", key)?;
-        Ok(OrderName::new(&self.tenant_name()?, &key.into()))
+        Ok(TenantKey::new(&self.tenant_name()?, &key.into()))
     }
 }
 
-pub(super) fn read_item(database: &Database, name: &Name) -> Result<Option<Item>> {
-    let mut found =
-        database.read(|session| storage::items::read(session, std::slice::from_ref(name)))?;
-    Ok(found.pop().map(|(name, state)| state.to_item(name.item)))
+pub(super) fn read_item(
+    database: &Database,
+    memory: &Memory,
+    name: &TenantItem,
+) -> Result<Option<Item>> {
+    let names = std::slice::from_ref(name);
+    let found = database.read(async |session| lapses::items(session, names, memory).await)?.pop();
+    Ok(found.filter(|(_, state)| !state.deleted).map(|(name, state)| state.to_item(name.item)))
 }

@@ -9,10 +9,11 @@ use tracing::instrument::{Instrument, Instrumented};
 use tracing::{Span, debug_span};
 use uuid::Uuid;
 
-use super::{InventoryRepository, transaction};
+use super::InventoryRepository;
 use crate::commit::Awaited;
+use crate::db::{RowId, Session, closure};
 use crate::limits::{MAX_REASON_BYTES, check_name, check_text};
-use crate::rules::{Answer, Command, Lines, Verb};
+use crate::rules::{Answer, Command, Intent, Lines, Verb};
 use crate::{Error, Receipt, Rest, Result, SupportedConnection, telemetry};
 
 /// A write that does nothing until it is finished, in one of three ways.
@@ -24,7 +25,7 @@ use crate::{Error, Receipt, Rest, Result, SupportedConnection, telemetry};
 /// | [`run_on`](Self::run_on) | on the caller's thread and connection | with the caller's transaction |
 ///
 /// Dropping the future does not withdraw the request. It goes on, and only its answer is lost;
-/// repeat its [`key`](Self::key) to learn the outcome.
+/// repeat its [key](Response::key) to learn the outcome.
 ///
 /// ```
 /// # #[tokio::main]
@@ -52,6 +53,15 @@ pub struct Request<T = Receipt> {
 impl InventoryRepository {
     pub(super) fn request(&self, verb: Verb, lines: Result<Lines>) -> Request {
         Request::new(self, lines.map(|lines| (verb, lines)), |answer| answer.receipt)
+    }
+
+    /// Closes `hold` again, in case a closure's rollback has undone the refusal that closed it.
+    fn keep_closed(&self, hold: &str, session: &mut dyn Session) -> Result<()> {
+        match self.release(hold).run_on_session(session) {
+            // The same rollback has undone its `reserve`.
+            Ok(_) | Err(Error::NotFound { .. }) => Ok(()),
+            Err(error) => Err(error),
+        }
     }
 }
 
@@ -108,24 +118,47 @@ impl<T> Request<T> {
     }
 
     /// Runs the request on `connection`, so that it commits with the caller's open transaction.
-    /// If there is none, it commits by itself. As for Diesel's own `transaction`, one counts only
-    /// if it was begun through Diesel, not with a `BEGIN` in raw SQL.
+    /// If there is none, it commits by itself.
     ///
-    /// In a transaction it succeeds, is refused or times out with nothing changed, or fails with
-    /// [`Error::RestartTransaction`]. After a success the items' rows stay locked until the
+    /// In a transaction it succeeds, is refused, times out, or fails with
+    /// [`Error::RestartTransaction`]. Only one refusal changes anything: that of a confirm whose
+    /// units are gone closes the hold, so commit before you refund. After a success the items' rows stay locked until the
     /// transaction ends, so keep that short. [`InventoryRepository::transaction`] has an example,
     /// and does the restarting.
     pub fn run_on(self, connection: &mut impl SupportedConnection) -> Result<T> {
+        self.run_on_session(connection)
+    }
+
+    fn run_on_session(self, session: &mut dyn Session) -> Result<T> {
         let (inventory, command, present) = self.into_parts();
-        let (command, shared) = (command?, &inventory.shared);
+        let command = command?;
         let _span = span(&command).entered();
-        let answer = shared.queue.run_on(connection, command, |news| {
-            transaction::announce_at_commit(&shared.publisher, news);
-        });
+        let (tenant, hold) = (command.tenant.clone(), command.intent.order.clone());
+        let (answer, has_closed_hold) = inventory.shared.queue.run_on(session, command);
+        if let Some(hold) = hold {
+            let row = RowId::of((tenant, &hold));
+            if has_closed_hold {
+                let keep_closed = Box::new(move |session: &mut dyn Session| {
+                    inventory.keep_closed(&hold, session)
+                });
+                closure::with_state(|state| state.obligations.insert(row, keep_closed));
+            } else if answer
+                .as_ref()
+                .is_ok_and(|answer| !answer.receipt.replayed && answer.receipt.hold.is_some())
+            {
+                // The closure has undone the closing, and has gone on with the hold.
+                closure::with_state(|state| state.obligations.remove(&row));
+            }
+        }
         answer.map(present)
     }
 
+    fn needs_callers_key(&self) -> bool {
+        matches!(self.draft, Ok((Verb::ConfirmPart(Rest::Keep), _)))
+    }
+
     fn into_parts(self) -> (InventoryRepository, Result<Command>, fn(Answer) -> T) {
+        let lacks_key = self.key.is_none() && self.needs_callers_key();
         let command = self.draft.and_then(|(verb, lines)| {
             for (what, name) in
                 [("key", &self.key), ("order's key", &self.order), ("actor", &self.actor)]
@@ -133,16 +166,15 @@ impl<T> Request<T> {
                 name.as_ref().map_or(Ok(()), |name| check_name(what, name))?;
             }
             check_text("reason", self.reason.as_deref().unwrap_or_default(), MAX_REASON_BYTES)?;
-            if self.key.is_none() && matches!(verb, Verb::ConfirmPart(Rest::Keep)) {
+            if lacks_key {
                 return Err(Error::invalid(
                     "a partial confirm that keeps the rest needs a key, to tell it from its repeat",
                 ));
             }
+            let intent = Intent { verb, lines, order: self.order };
             Ok(Command {
-                fingerprint: verb.fingerprint(self.order.as_deref(), &lines),
-                verb,
-                lines,
-                order: self.order,
+                fingerprint: intent.fingerprint(),
+                intent,
                 tenant: self.inventory.tenant_name()?,
                 key: self.key.unwrap_or_else(generate_key),
                 reason: self.reason.filter(|reason| !reason.is_empty()),
@@ -162,8 +194,8 @@ fn generate_key() -> SmolStr {
 fn span(command: &Command) -> Span {
     debug_span!(
         "stockroom.request",
-        kind = command.verb.kind().as_str(),
-        lines = command.lines.len()
+        kind = command.intent.verb.kind().as_str(),
+        lines = command.intent.lines.len()
     )
 }
 
@@ -172,21 +204,34 @@ impl<T> IntoFuture for Request<T> {
     type IntoFuture = Response<T>;
 
     /// Queues the request at once.
-    fn into_future(self) -> Response<T> {
+    fn into_future(mut self) -> Response<T> {
+        if self.key.is_none() && !self.needs_callers_key() {
+            self.key = Some(generate_key());
+        }
+        let key = self.key.clone().unwrap_or_default();
         let (inventory, command, present) = self.into_parts();
         let reply = command.map(|command| {
             let span = span(&command);
             inventory.shared.queue.submit(command).into_future().instrument(span)
         });
-        Response { reply, present }
+        Response { key, reply, present }
     }
 }
 
 /// The future of a [`Request`] that has been queued. Dropping it loses only the answer.
 #[must_use = "the request goes on, but its answer is lost unless this is awaited"]
 pub struct Response<T = Receipt> {
+    key: SmolStr,
     reply: Result<Instrumented<Awaited>>,
     present: fn(Answer) -> T,
+}
+
+impl<T> Response<T> {
+    /// The request's idempotency key: the caller's, or a generated one. Note it before a timeout or
+    /// a `select!` can drop the future, to find or repeat the request later.
+    pub fn key(&self) -> &str {
+        &self.key
+    }
 }
 
 impl<T> Future for Response<T> {
@@ -212,6 +257,6 @@ impl<T> fmt::Debug for Request<T> {
 
 impl<T> fmt::Debug for Response<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Response").finish_non_exhaustive()
+        f.debug_struct("Response").field("key", &self.key).finish_non_exhaustive()
     }
 }

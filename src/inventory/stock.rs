@@ -102,7 +102,9 @@ impl InventoryRepository {
     }
 
     /// Takes back units of the sale or confirmed hold whose key is `order`. Refused with
-    /// [`Error::ExceedsOrder`] if the order's returns would add up to more than it sold.
+    /// [`Error::ExceedsOrder`] if the order's returns would add up to more than it sold, or with
+    /// [`Error::NotSoldYet`] if its hold has yet to sell them. The return of an item that has been
+    /// deleted is recorded, and adds no stock.
     pub fn take_back(
         &self,
         order: impl AsRef<str>,
@@ -113,6 +115,9 @@ impl InventoryRepository {
 
     /// Sets the stock to `units`, provided that the item is as it was at `read`. If not, it is
     /// refused with an [`Error::Conflict`] that carries the current [`Item`](crate::Item).
+    ///
+    /// A count is net of backorders, so it may be negative for an item that takes them. While units
+    /// are owed, one of zero or more is refused with [`Error::Backordered`].
     ///
     /// ```
     /// # let inventory = stockroom::InventoryRepository::connect(":memory:")?;
@@ -129,7 +134,8 @@ impl InventoryRepository {
         Request::new(self, draft, |answer| answer.receipt)
     }
 
-    /// Records many counts in one commit. One that is stale or has no item does not stop the rest.
+    /// Records many counts in one commit. One that is refused, for whatever reason, does not stop
+    /// the rest.
     ///
     /// ```
     /// use stockroom::Count;
@@ -148,11 +154,13 @@ impl InventoryRepository {
         &self,
         counts: impl IntoIterator<Item = Count>,
     ) -> Request<StocktakeReport> {
-        Request::new(self, stocktake(counts, true), |Answer { receipt, refused }| StocktakeReport {
-            key: receipt.key,
-            replayed: receipt.replayed,
-            counted: receipt.lines,
-            refused,
+        Request::new(self, stocktake(counts, true), |Answer { receipt, refused, .. }| {
+            StocktakeReport {
+                key: receipt.key,
+                replayed: receipt.replayed,
+                counted: receipt.lines,
+                refused,
+            }
         })
     }
 }
@@ -171,9 +179,26 @@ fn with_source(arriving: Lines, from: Option<&str>) -> Result<Lines> {
     Ok(lines)
 }
 
+/// With `each`, a bad count is set aside, and otherwise it is the request's error.
 fn stocktake(counts: impl IntoIterator<Item = Count>, each: bool) -> Result<(Verb, Lines)> {
-    let mut counts = limits::collect(counts.into_iter(), MAX_ITEMS)?;
-    counts.sort_unstable_by(|a, b| a.item.cmp(&b.item));
-    let lines = input::levels(counts.iter().map(|count| (&count.item, count.units)), "count")?;
-    Ok((Verb::Stocktake { counts, each }, lines))
+    let mut all = limits::collect(counts.into_iter(), MAX_ITEMS)?;
+    if all.is_empty() {
+        return Err(input::no_lines());
+    }
+    all.sort_unstable_by(|a, b| a.item.cmp(&b.item));
+    let (mut counts, mut invalid) = (Vec::with_capacity(all.len()), Vec::new());
+    for same_item in all.chunk_by(|a, b| a.item == b.item) {
+        let (count, item) = (&same_item[0], &same_item[0].item);
+        match item.check().and(if same_item.len() > 1 {
+            Err(input::listed_twice(item))
+        } else {
+            Ok(())
+        }) {
+            Ok(()) => counts.push(count.clone()),
+            Err(error) if each => invalid.push((item.clone(), error)),
+            Err(error) => return Err(error),
+        }
+    }
+    let lines = counts.iter().map(|count| (count.item.clone(), count.units)).collect();
+    Ok((Verb::Stocktake { counts, each, invalid }, lines))
 }

@@ -1,24 +1,22 @@
 //! A transaction that holds both the caller's own writes and its requests.
 
-use std::sync::Arc;
-
 use super::InventoryRepository;
-use super::cached::Publisher;
-use crate::commit::News;
-use crate::database::AfterCommit;
 use crate::{Error, PoolConnection, Transaction};
 
 impl InventoryRepository {
     /// Runs `work` in a transaction on one of the pool's connections, and commits if it succeeds.
     /// Finish with [`run`](Transaction::run) or `.await`.
     ///
-    /// When the database asks for a restart, `work` runs again, until the deadline. So it must have
-    /// no effects outside the database. It must finish its requests with
+    /// When the database asks for a restart, or `work` has to queue for a row behind other
+    /// closures, it runs again, until the deadline. So it must have no effects outside the
+    /// database. It must finish its requests with
     /// [`run_on`](crate::Request::run_on): any other call needs a second connection, and may wait
     /// for this very transaction.
     ///
-    /// On a host's own pool, a deadlock in the closure's own statements is noticed only if its
-    /// error is converted into an [`Error`] on the way, as `?` does below.
+    /// On a host's own pool, a deadlock in the closure's own statements causes a rerun only if its
+    /// error is converted into an [`Error`] on the way, as `?` does below. Otherwise the call fails.
+    ///
+    /// If a refused confirm closes its hold, that is committed even if `work` fails.
     ///
     /// ```
     /// use diesel::prelude::*;
@@ -51,13 +49,4 @@ impl InventoryRepository {
     {
         Transaction::new(self.shared.database.clone(), work)
     }
-}
-
-/// Keeps `news` for the commit, if the transaction is one of ours.
-pub(super) fn announce_at_commit(publisher: &Arc<Publisher>, news: &mut News) {
-    let publisher = publisher.clone();
-    let news: Vec<_> = news.map(|(name, version)| (name.clone(), version)).collect();
-    AfterCommit::defer(move || {
-        publisher.announce(&mut news.iter().map(|(name, version)| (name, *version)));
-    });
 }

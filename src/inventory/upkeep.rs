@@ -8,10 +8,10 @@ use crate::{Finding, ItemKey, Listing, Page, Result, storage};
 impl InventoryRepository {
     /// Creates or updates Stockroom's tables, as the diesel CLI would from the same migrations.
     ///
-    /// It leaves the host's own migrations alone, and many instances may call it at once.
+    /// It leaves the host's own migrations alone, and many instances may call it at once. With
+    /// nothing pending, it only reads the table of migrations.
     pub fn migrate(&self) -> Result<()> {
-        let database = &self.shared.database;
-        database.retrying(database.deadline(), storage::migrate)
+        storage::migrate(&self.shared.database)
     }
 
     /// Compares a page of items with their ledgers and holds, and gives those that disagree. A page
@@ -35,8 +35,10 @@ impl InventoryRepository {
     pub fn audit(&self, listing: &Listing) -> Result<Page<Finding>> {
         let tenant = self.tenant_name()?;
         listing.check()?;
-        let examined =
-            self.shared.database.read(|session| storage::audit::page(session, &tenant, listing))?;
+        let examined = self
+            .shared
+            .database
+            .read(async |session| storage::audit::page(session, &tenant, listing).await)?;
         let mut page = listing.page(examined, |finding| &finding.item);
         page.items.retain(|finding| !finding.is_clean());
         Ok(page)
@@ -45,8 +47,9 @@ impl InventoryRepository {
     /// Mends what an audit would find in `items`: recomputes the reserved units from the holds, and
     /// records an outside change of the stock as a correcting entry. History is never rewritten.
     ///
-    /// The receipt has a line for each item that needed it. It runs beside the queue, so that only
-    /// the buyers of these items wait while their ledgers are added up.
+    /// The receipt has a line for each item that needed it. A long ledger is added up in
+    /// steps, between which its buyers are served. The sum so far is stored, so a later audit or
+    /// repair reads only what is new, and one that times out goes on from there when repeated.
     pub fn repair(&self, items: impl IntoIterator<Item = impl Into<ItemKey>>) -> Request {
         self.request(Verb::Repair, input::items(items))
     }
@@ -70,9 +73,9 @@ impl InventoryRepository {
     pub fn tenants(&self, after: Option<&str>, count: usize) -> Result<Vec<String>> {
         after.map_or(Ok(()), |tenant| check_name("tenant", tenant))?;
         check_page_size(count)?;
-        self.shared
-            .database
-            .read(|session| storage::items::tenants(session, after.unwrap_or_default(), count))
+        self.shared.database.read(async |session| {
+            storage::items::tenants(session, after.unwrap_or_default(), count).await
+        })
     }
 
     /// Removes every row of `tenant` for good, history and keys included, and gives the number of
@@ -83,9 +86,9 @@ impl InventoryRepository {
     pub fn purge_tenant(&self, tenant: impl AsRef<str>) -> Result<usize> {
         let (tenant, database) = (tenant.as_ref(), &self.shared.database);
         check_name("tenant", tenant)?;
-        let patience = database.settings.deadline;
-        let step =
-            || database.read(|session| storage::purge::step(session, tenant, patience)).transpose();
+        let step = || {
+            database.write(async |session| storage::purge::step(session, tenant).await).transpose()
+        };
         let purged = std::iter::from_fn(step).sum();
         self.shared.publisher.announce_change(Change::Tenant { tenant: tenant.to_owned() });
         purged

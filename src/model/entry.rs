@@ -24,7 +24,8 @@ pub struct Entry {
     pub reserved: i64,
     /// The backorder limit after this change.
     pub backorder_limit: i64,
-    /// The request's idempotency key. A lapse has none.
+    /// The request's idempotency key. A lapse has none, and nor has the release with which a
+    /// refused confirm closes its hold.
     pub key: Option<String>,
     /// The key of the hold or sale that the request acted on.
     pub order: Option<String>,

@@ -38,7 +38,7 @@ pub enum HoldState {
     Open,
     /// A confirm closed it.
     Confirmed,
-    /// A release closed it.
+    /// A release closed it, or a confirm that found its units gone.
     Released,
     /// Its time ran out. Only
     /// [`confirm_or_take`](crate::InventoryRepository::confirm_or_take) can still confirm it.

@@ -31,8 +31,10 @@ pub struct Line {
     pub item: ItemKey,
     /// The signed change of its stock.
     pub change: i64,
-    /// Its stock after the write.
+    /// Its stock after the write, held units included.
     pub stock: i64,
+    /// What the next buyer could get after the write. This is the figure to show as "left".
+    pub available: i64,
     /// Its promised units that are not covered after the write. Normally zero.
     pub shortfall: i64,
     /// Its version after the write.

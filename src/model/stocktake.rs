@@ -76,6 +76,7 @@ pub struct StocktakeReport {
     pub replayed: bool,
     /// The counts that were recorded.
     pub counted: Vec<Line>,
-    /// The others, each with an [`Error::Conflict`] or an [`Error::NotFound`].
+    /// The others, each with an [`Error::Conflict`], [`NotFound`](Error::NotFound),
+    /// [`Backordered`](Error::Backordered) or [`InvalidInput`](Error::InvalidInput).
     pub refused: Vec<(ItemKey, Error)>,
 }

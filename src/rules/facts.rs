@@ -1,3 +1,5 @@
+//! What the database holds on a round's commands.
+
 use chrono::{DateTime, Utc};
 use foldhash::{HashMap, HashSet};
 use smol_str::SmolStr;
@@ -8,42 +10,60 @@ use crate::{EntryKind, Finding, Hold, HoldLine, HoldState, ItemKey, Line};
 
 /// Names an item across tenants. Rows are locked in this type's order.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct Name {
+pub struct TenantItem {
     pub tenant: SmolStr,
     pub item: ItemKey,
 }
 
+impl TenantItem {
+    pub fn new(tenant: &SmolStr, item: &ItemKey) -> Self {
+        Self { tenant: tenant.clone(), item: item.clone() }
+    }
+}
+
 /// Names a request, and so the sale or hold that it made, across tenants.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct OrderName {
+pub struct TenantKey {
     pub key: SmolStr,
     pub tenant: SmolStr,
 }
 
-impl OrderName {
+impl TenantKey {
     pub fn new(tenant: &SmolStr, key: &SmolStr) -> Self {
         Self { key: key.clone(), tenant: tenant.clone() }
     }
 
-    pub fn item(&self, item: &ItemKey) -> Name {
-        Name { tenant: self.tenant.clone(), item: item.clone() }
+    pub fn item(&self, item: &ItemKey) -> TenantItem {
+        TenantItem::new(&self.tenant, item)
     }
 }
 
-/// What the database holds on a round's commands. What is not here does not exist.
+/// What is not here does not exist.
 #[derive(Debug, Default)]
 pub struct Facts {
-    /// The database's clock, for items that have no row yet.
+    /// The database's clock, once the round had all its rows.
     pub now: DateTime<Utc>,
-    pub items: HashMap<Name, ItemState>,
+    pub items: HashMap<TenantItem, ItemState>,
     /// Items that somebody else has locked.
-    pub locked: HashSet<Name>,
-    pub holds: HashMap<OrderName, HoldRecord>,
-    pub keys: HashMap<OrderName, KeyRecord>,
+    pub locked: HashSet<TenantItem>,
+    pub holds: HashMap<TenantKey, HoldRecord>,
+    pub keys: HashMap<TenantKey, KeyRecord>,
     /// Units returned so far, by order and item.
-    pub returned: HashMap<(OrderName, ItemKey), i64>,
-    /// The audit of the items to repair.
-    pub findings: HashMap<Name, Finding>,
+    pub returned: HashMap<(TenantKey, ItemKey), i64>,
+    /// The audit of the items to repair. `None` if the ledger is too long for one round.
+    pub findings: HashMap<TenantItem, Option<Finding>>,
+    /// How far long ledgers have now been added up.
+    pub checkpoints: Vec<Checkpoint>,
+}
+
+/// The sum of an item's ledger up to a version, from which the next audit goes on.
+#[derive(Clone, Copy, Debug)]
+pub struct Checkpoint {
+    pub item_id: i64,
+    pub version: i64,
+    pub stock: i64,
+    /// Versions that have no entry.
+    pub gaps: i64,
 }
 
 /// What a key was first used for.
@@ -52,6 +72,8 @@ pub struct KeyRecord {
     pub key: SmolStr,
     pub kind: EntryKind,
     pub fingerprint: Fingerprint,
+    /// The attempt that stored it.
+    pub attempt: Option<i64>,
     /// Sorted by item.
     pub lines: Vec<Line>,
 }
@@ -61,33 +83,57 @@ pub struct KeyRecord {
 pub struct HoldRecord {
     /// Never `Lapsed`: that follows from the time.
     pub state: HoldState,
-    pub expires_at: DateTime<Utc>,
+    /// `None` while it is open, and if a refusal has closed it.
     pub closed_by: Option<SmolStr>,
-    /// Sorted by item. A line stays when its units are gone.
-    pub lines: Vec<HoldLine>,
+    /// Sorted by item. A row stays when its units are gone.
+    pub rows: Vec<HoldRow>,
+}
+
+#[derive(Clone, Debug)]
+pub struct HoldRow {
+    pub item: ItemKey,
+    pub held: i64,
+    pub confirmed: i64,
+    /// The same in all of a hold's rows, unless the clock was set back after one had lapsed.
+    pub expires_at: DateTime<Utc>,
 }
 
 impl HoldRecord {
+    /// The rows that still hold units, or did when they lapsed.
+    pub fn held(&self) -> impl Iterator<Item = &HoldRow> {
+        self.rows.iter().filter(|row| row.held > 0)
+    }
+
+    /// A hold that has lapsed for one item has lapsed.
+    pub fn expires_at(&self) -> DateTime<Utc> {
+        let first = self.held().map(|row| row.expires_at).min();
+        first.or(self.rows.iter().map(|row| row.expires_at).max()).unwrap_or_default()
+    }
+
     pub fn state_at(&self, now: DateTime<Utc>) -> HoldState {
         match self.state {
-            HoldState::Open if self.expires_at <= now => HoldState::Lapsed,
+            HoldState::Open if self.expires_at() <= now => HoldState::Lapsed,
             state => state,
         }
     }
 
-    pub fn line(&self, item: &ItemKey) -> Option<&HoldLine> {
-        let found = self.lines.binary_search_by(|line| line.item.cmp(item));
-        found.ok().map(|index| &self.lines[index])
+    pub fn row(&self, item: &ItemKey) -> Option<&HoldRow> {
+        let found = self.rows.binary_search_by(|row| row.item.cmp(item));
+        found.ok().map(|index| &self.rows[index])
     }
 
     pub fn to_hold(&self, key: &str, now: DateTime<Utc>) -> Hold {
-        let lines = self.lines.iter();
-        let lines = lines.filter(|line| line.held > 0 || line.confirmed > 0);
+        let rows = self.rows.iter().filter(|row| row.held > 0 || row.confirmed > 0);
+        let line = |row: &HoldRow| HoldLine {
+            item: row.item.clone(),
+            held: row.held,
+            confirmed: row.confirmed,
+        };
         Hold {
             key: key.to_owned(),
             state: self.state_at(now),
-            expires_at: self.expires_at,
-            lines: lines.cloned().collect(),
+            expires_at: self.expires_at(),
+            lines: rows.map(line).collect(),
         }
     }
 }

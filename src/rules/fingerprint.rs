@@ -5,22 +5,23 @@
 
 use sha2::{Digest, Sha256};
 
-use super::{Lines, Verb};
+use super::{Intent, Verb};
 use crate::Rest;
 
 /// Half a SHA-256 digest, so that nobody can craft two orders that pass for each other.
 pub type Fingerprint = [u8; 16];
 
-impl Verb {
-    pub fn fingerprint(&self, order: Option<&str>, lines: &Lines) -> Fingerprint {
+impl Intent {
+    pub fn fingerprint(&self) -> Fingerprint {
+        let Self { verb, lines, order } = self;
         let mut digest = Sha256::new();
-        let variant = match self {
-            Self::ConfirmPart(Rest::Keep) => "keep",
-            Self::ConfirmPart(Rest::Release) => "release",
+        let variant = match verb {
+            Verb::ConfirmPart(Rest::Keep) => "keep",
+            Verb::ConfirmPart(Rest::Release) => "release",
             _ => "",
         };
         // Names hold no NUL, so it can end each of them.
-        for text in [self.kind().as_str(), variant, order.unwrap_or_default()] {
+        for text in [verb.kind().as_str(), variant, order.as_deref().unwrap_or_default()] {
             digest.update(text);
             digest.update([0]);
         }
@@ -30,7 +31,7 @@ impl Verb {
                 digest.update([0]);
             }
             digest.update(quantity.to_be_bytes());
-            if let Self::Stocktake { counts, .. } = self {
+            if let Verb::Stocktake { counts, .. } = verb {
                 let (read, keeps_movements) = (counts[index].read, counts[index].keeps_movements);
                 for number in [read.id, read.version, read.stock, keeps_movements.into()] {
                     digest.update(number.to_be_bytes());
@@ -51,12 +52,15 @@ mod tests {
     #[test]
     fn stored_fingerprints_stay_valid() {
         let lines = vec![(ItemKey::at("ticket", "berlin"), 2)];
-        let hex = |verb: Verb, order| u128::from_be_bytes(verb.fingerprint(order, &lines));
+        let hex = |verb, order: Option<&str>| {
+            let intent = Intent { verb, lines: lines.clone(), order: order.map(Into::into) };
+            u128::from_be_bytes(intent.fingerprint())
+        };
         assert_eq!(hex(Verb::Take, None), 0x73aa155adf9c03176b6251abd3f95dbd);
         let part = Verb::ConfirmPart(Rest::Keep);
         assert_eq!(hex(part, Some("cart")), 0x4b6bdd289cee1c1636dcb246a094f4ff);
         let counts = vec![Count::as_of(&lines[0].0, 2, "7.8.9".parse().unwrap())];
-        let stocktake = Verb::Stocktake { counts, each: true };
+        let stocktake = Verb::Stocktake { counts, each: true, invalid: Vec::new() };
         assert_eq!(hex(stocktake, None), 0x01329686b8abe68d43070175d0726771);
     }
 }

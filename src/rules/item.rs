@@ -1,3 +1,5 @@
+//! An item's counters, and the figures that follow from them.
+
 use chrono::{DateTime, Utc};
 
 use crate::{Item, ItemKey, Line, Revision};
@@ -22,12 +24,6 @@ pub struct ItemState {
 }
 
 impl ItemState {
-    /// The time by which this item's holds are judged. It does not follow a clock that is set
-    /// back, so a committed lapse is final.
-    pub fn clock(&self) -> DateTime<Utc> {
-        self.read_at.max(self.lapsed_through)
-    }
-
     /// Units in live holds. Only a corrupted `reserved` is below `lapsed`.
     pub fn held(&self) -> i64 {
         (self.reserved - self.lapsed).max(0)
@@ -58,7 +54,8 @@ impl ItemState {
 
     /// The receipt's line for a change of stock that led to this state.
     pub fn to_line(self, item: ItemKey, change: i64) -> Line {
-        Line { item, change, stock: self.stock, shortfall: self.shortfall(), version: self.version }
+        let (available, shortfall) = (self.available(), self.shortfall());
+        Line { item, change, stock: self.stock, available, shortfall, version: self.version }
     }
 
     pub fn to_item(self, key: ItemKey) -> Item {

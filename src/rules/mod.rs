@@ -1,23 +1,35 @@
-//! What each verb means. Facts and commands go in, verdicts and changes come out.
+//! What each verb means. Commands and facts go in, verdicts and changes come out.
 //!
 //! Nothing here knows of SQL, threads or the time of day, so each rule serves every backend and
-//! every way of finishing a request.
+//! every way of finishing a request. Three things are kept apart:
+//!
+//! - the [`Intent`] is what the caller asked, and what its key stands for;
+//! - the [`Needs`] are what must be read to decide it, and all that the other layers know of it;
+//! - the `Plan` is what it will do, which the ledger records and a replay returns.
 
-mod books;
+mod changes;
 mod command;
+mod counts;
 mod facts;
 mod fingerprint;
 mod holds;
 mod item;
+mod needs;
+mod plan;
 mod returns;
+mod state;
 mod stock;
+#[cfg(test)]
+mod tests;
 
-pub use books::{Changes, ItemChange, NewEntry};
-pub use command::{Command, Lines, Verb};
-pub use facts::{Facts, HoldRecord, KeyRecord, Name, OrderName};
+pub use changes::{Changes, ItemChange, NewEntry};
+pub use command::{Command, Intent, Lines, Verb};
+pub use facts::{Checkpoint, Facts, HoldRecord, HoldRow, KeyRecord, TenantItem, TenantKey};
 pub use item::ItemState;
+pub use needs::{BULK_COST, HoldNeed, Needs};
 
-use books::{Books, Plan};
+use plan::Plan;
+use state::RoundState;
 
 use crate::{Error, ItemKey, Receipt, Result};
 
@@ -27,102 +39,127 @@ pub struct Answer {
     pub receipt: Receipt,
     /// The lines of a bulk stocktake that were not recorded.
     pub refused: Vec<(ItemKey, Error)>,
+    /// For a replay, the attempt that made the change, if it was an earlier one.
+    pub made_by: Option<i64>,
 }
 
 /// What becomes of one command, provided that the round's changes commit.
 #[derive(Debug)]
 pub enum Verdict {
-    Answered(Result<Answer>),
-    /// It needs this row, which somebody else has locked.
-    Blocked(Name),
+    Accepted(Answer),
+    Refused(Error),
+    /// Refused after its payment. Its hold has been closed, so that the refusal is final.
+    RefusedAndClosed(Error),
+    /// It needs this item, whose row somebody else has locked.
+    Blocked(TenantItem),
+    /// Its facts take more than one round to gather.
+    Unfinished,
 }
 
 impl Verdict {
     pub fn receipt(&self) -> Option<&Receipt> {
         match self {
-            Self::Answered(Ok(answer)) => Some(&answer.receipt),
+            Self::Accepted(answer) => Some(&answer.receipt),
             _ => None,
         }
     }
 
-    /// The last word, once it is known whether a replay is really a repeat. It is not if the call
-    /// has found its own commit, whose reply was lost.
-    pub fn conclude(&mut self, command: &Command) {
-        if let Some(error) =
-            self.receipt().and_then(|receipt| holds::refuse_repeat(command, receipt))
-        {
-            *self = Self::Answered(Err(error));
+    /// Whether it rests on changes of its own, as opposed to lapses that it met on its way.
+    pub fn has_changes(&self) -> bool {
+        match self {
+            Self::Accepted(answer) => !answer.receipt.replayed,
+            Self::RefusedAndClosed(_) | Self::Unfinished => true,
+            Self::Refused(_) | Self::Blocked(_) => false,
         }
     }
 
-    /// Whether the guards on the write prove this verdict right.
+    /// Whether the version guards and the index of keys prove this verdict right.
     ///
     /// The others (refusals, replays, shortfalls) hold only if the facts were fresh and whole.
     pub fn is_proved_by_commit(&self) -> bool {
         match self {
-            Self::Answered(Ok(Answer { receipt, refused })) => {
+            Self::Accepted(Answer { receipt, refused, .. }) => {
                 let covered = receipt.lines.iter().all(|line| line.shortfall == 0);
                 covered && !receipt.replayed && !receipt.lines.is_empty() && refused.is_empty()
             }
-            Self::Answered(Err(_)) => false,
-            Self::Blocked(_) => true,
+            Self::Refused(_) | Self::RefusedAndClosed(_) => false,
+            Self::Blocked(_) | Self::Unfinished => true,
+        }
+    }
+
+    /// Call this once it is known whether a replay is really a repeat. It is not if the call has
+    /// found its own commit, whose reply was lost.
+    pub fn conclude(&mut self, command: &Command) {
+        if let Some(error) = self.receipt().and_then(|it| holds::refuse_repeat(command, it)) {
+            *self = Self::Refused(error);
         }
     }
 }
 
 /// Decides `commands` in order, each seeing the effects of those before it.
 pub fn decide<'a>(facts: Facts, commands: &[&'a Command]) -> (Vec<Verdict>, Changes<'a>) {
-    let mut books = Books::new(facts, commands.len());
-    let verdicts = commands
-        .iter()
-        .map(|command| match books.blocker(command) {
-            Some(name) => Verdict::Blocked(name),
-            None => Verdict::Answered(answer(&mut books, command)),
-        })
-        .collect();
-    (verdicts, books.into_changes())
+    let mut state = RoundState::new(facts, commands.len());
+    let verdicts = commands.iter().map(|command| verdict(&mut state, command)).collect();
+    (verdicts, state.into_changes())
+}
+
+fn verdict<'a>(state: &mut RoundState<'a>, command: &'a Command) -> Verdict {
+    if let Some(item) = state.locked_item(command) {
+        return Verdict::Blocked(item);
+    }
+    if state.awaits_audit(command) {
+        return Verdict::Unfinished;
+    }
+    match answer(state, command) {
+        Ok(answer) => Verdict::Accepted(answer),
+        Err(error) if holds::ends_order(command, &error) => {
+            match holds::release(state, command).and_then(|plan| state.close_hold(command, plan)) {
+                Ok(()) => Verdict::RefusedAndClosed(error),
+                Err(error) => Verdict::Refused(error),
+            }
+        }
+        Err(error) => Verdict::Refused(error),
+    }
 }
 
 /// A used key comes first: a repeat gets its receipt even if the stock has run out since.
-fn answer<'a>(books: &mut Books<'a>, command: &'a Command) -> Result<Answer> {
-    let repeat = match books.record(&command.tenant, &command.key) {
+fn answer<'a>(state: &mut RoundState<'a>, command: &'a Command) -> Result<Answer> {
+    let repeat = match state.key_record(&command.tenant, &command.key) {
         Some(first) if first.fingerprint == command.fingerprint => Some(first),
-        Some(_) => {
-            let key = command.key.to_string();
-            return Err(Error::KeyReused { key });
-        }
-        None => holds::repeated_close(books, command),
+        Some(_) => return Err(Error::KeyReused { key: command.key.to_string() }),
+        None => holds::repeated_close(state, command),
     };
-    let (key, replayed, lines) = match repeat {
-        Some(first) => (first.key, true, first.lines),
+    let (key, replayed, lines, made_by) = match repeat {
+        Some(first) => (first.key, true, first.lines, first.attempt),
         None => {
-            let plan = plan(books, command)?;
-            (command.key.clone(), false, books.post(command, plan)?)
+            let plan = plan(state, command)?;
+            (command.key.clone(), false, state.carry_out(command, plan)?, None)
         }
     };
     Ok(Answer {
-        refused: stock::uncounted(books, command, &lines),
-        receipt: Receipt { key: key.into(), replayed, lines, hold: holds::report(books, command)? },
+        refused: counts::refused(state, command, &lines),
+        receipt: Receipt { key: key.into(), replayed, lines, hold: holds::report(state, command)? },
+        made_by,
     })
 }
 
-fn plan(books: &mut Books, command: &Command) -> Result<Plan> {
-    match &command.verb {
-        Verb::Create => stock::create(books, command),
-        Verb::Delete => stock::delete(books, command),
-        Verb::Take => stock::take(books, command),
-        Verb::Restock | Verb::Adjust => stock::adjust(books, command),
-        Verb::Transfer => stock::transfer(books, command),
-        Verb::Backorder => stock::set_backorder_limit(books, command),
-        Verb::Stocktake { counts, each } => stock::stocktake(books, command, counts, *each),
-        Verb::Repair => stock::repair(books, command),
-        Verb::Return => returns::take_back(books, command),
-        Verb::Reserve(duration) => holds::reserve(books, command, *duration),
-        Verb::Confirm { late } => holds::confirm(books, command, *late),
-        Verb::ConfirmPart(rest) => holds::confirm_part(books, command, *rest),
-        Verb::Release => holds::release(books, command),
-        Verb::Extend(duration) => holds::extend(books, command, *duration),
-        Verb::Resize => holds::resize(books, command),
-        Verb::Sweep => holds::sweep(books, command),
+fn plan(state: &mut RoundState, command: &Command) -> Result<Plan> {
+    match &command.intent.verb {
+        Verb::Create => stock::create(state, command),
+        Verb::Delete => stock::delete(state, command),
+        Verb::Take => stock::take(state, command),
+        Verb::Restock | Verb::Adjust => stock::adjust(state, command),
+        Verb::Transfer => stock::transfer(state, command),
+        Verb::Backorder => stock::set_backorder_limit(state, command),
+        Verb::Stocktake { counts, each, .. } => counts::stocktake(state, command, counts, *each),
+        Verb::Repair => counts::repair(state, command),
+        Verb::Return => returns::take_back(state, command),
+        Verb::Reserve(duration) => holds::reserve(state, command, *duration),
+        Verb::Confirm { late } => holds::confirm(state, command, *late),
+        Verb::ConfirmPart(rest) => holds::confirm_part(state, command, *rest),
+        Verb::Release => holds::release(state, command),
+        Verb::Extend(duration) => holds::extend(state, command, *duration),
+        Verb::Resize => holds::resize(state, command),
+        Verb::Sweep => holds::sweep(state, command),
     }
 }

@@ -1,27 +1,40 @@
 //! Sold units coming back.
 
-use super::Command;
-use super::books::{Books, Plan, Step};
+use super::plan::{Plan, Step};
+use super::state::RoundState;
 use super::stock::each_line;
-use crate::{EntryKind, Error, ItemKey, Result, Shortage, Subject};
+use super::{Command, TenantKey};
+use crate::{EntryKind, Error, HoldState, ItemKey, Result, Shortage, Subject};
 
-pub fn take_back(books: &Books, command: &Command) -> Result<Plan> {
-    let missing = || Error::NotFound { subject: Subject::Order(command.order_key().to_string()) };
-    let order = command.order_name().ok_or_else(missing)?;
-    let sold: Vec<(&ItemKey, i64)>;
-    let sale = books.record(&order.tenant, &order.key);
-    if let Some(hold) = books.hold(command) {
-        sold = hold.lines.iter().map(|line| (&line.item, line.confirmed)).collect();
-    } else if let Some(sale) = sale.as_ref().filter(|sale| sale.kind == EntryKind::Sale) {
-        sold = sale.lines.iter().map(|line| (&line.item, -line.change)).collect();
-    } else {
-        return Err(missing());
+pub fn take_back(state: &RoundState, command: &Command) -> Result<Plan> {
+    let order = TenantKey::new(&command.tenant, command.order_key());
+    let sale = state.key_record(&order.tenant, &order.key).filter(|it| it.kind == EntryKind::Sale);
+    match (state.hold(command), sale) {
+        (Some(hold), _) => {
+            let left = |item: &_| {
+                hold.row(item).map_or(0, |row| row.confirmed) - state.returned(&order, item)
+            };
+            within_order(command, left).map_err(|excess| {
+                let held = |item: &_| hold.row(item).map_or(0, |row| row.held);
+                let fits_once_sold =
+                    within_order(command, |item| left(item).saturating_add(held(item)));
+                match (hold.state, fits_once_sold) {
+                    (HoldState::Open, Ok(())) => Error::NotSoldYet { order: order.key.to_string() },
+                    _ => excess,
+                }
+            })?;
+        }
+        (None, Some(sale)) => within_order(command, |item| {
+            let line = sale.lines.binary_search_by(|line| line.item.cmp(item));
+            line.map_or(0, |index| -sale.lines[index].change) - state.returned(&order, item)
+        })?,
+        (None, None) => return Err(Error::NotFound { subject: Subject::Order(order.key.into()) }),
     }
-    within_order(command, |item| {
-        let line = sold.binary_search_by(|(sold, _)| (*sold).cmp(item));
-        line.map_or(0, |index| sold[index].1) - books.returned(&order, item)
-    })?;
-    each_line(books, command, |slot, _, quantity| Ok(Step::new(slot, quantity, 0)))
+    each_line(command, |item, returned| {
+        let slot = state.find_row(command, item)?;
+        let restocked = if state.item(slot).deleted { 0 } else { returned };
+        Ok(Step { returned, ..Step::new(slot, restocked, 0) })
+    })
 }
 
 /// Refuses unless each line is within what the command's order has `left` of that item.
@@ -34,6 +47,5 @@ pub fn within_order(command: &Command, left: impl Fn(&ItemKey) -> i64) -> Result
     if shortages.is_empty() {
         return Ok(());
     }
-    let order = command.order_key().to_string();
-    Err(Error::ExceedsOrder { order, shortages })
+    Err(Error::ExceedsOrder { order: command.order_key().to_string(), shortages })
 }

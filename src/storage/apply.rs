@@ -2,11 +2,10 @@
 
 use foldhash::HashMap;
 
-use super::batch::{self, Values};
 use super::items::{self, name_values};
-use super::statement::Statement;
-use super::transaction::{SHORTEST_WAIT_MS, at_commit};
-use super::{Dialect, Fault, Lock, Session, holds, ledger, returns};
+use super::{audit, holds, ledger, or_outdated, returns};
+use crate::db::batch::{self, Values};
+use crate::db::{Dialect, Fault, Lock, Session, Statement, Wait};
 use crate::rules::{Changes, ItemChange, ItemState};
 
 /// Compares the row `i` with the change `c`. Plain SQL may change a counter and leave the version
@@ -14,6 +13,18 @@ use crate::rules::{Changes, ItemChange, ItemState};
 const GUARD: &str = "i.id = c.id AND i.version = c.seen_version
     AND i.stock = c.seen_stock AND i.reserved = c.seen_reserved
     AND i.backorder_limit = c.seen_limit AND i.deleted = c.seen_deleted";
+
+/// Without a lock, a hold may have lapsed since the item was read, and the receipt would not show it.
+const NO_NEW_LAPSE: &str = "(c.seen_reserved = 0 OR NOT EXISTS (
+    SELECT FROM stockroom_holds h WHERE h.item_id = c.id AND h.state = 'open' AND h.held > 0
+        AND h.expires_at > c.lapsed_through AND h.expires_at <= statement_timestamp() OFFSET 0))";
+
+/// A statement that commits by itself must lock its rows before it writes any. Beyond this many
+/// items, that costs more than the two round trips of a transaction.
+const ONE_STATEMENT_ITEMS: usize = 32;
+
+/// A division by zero.
+const SOME_GUARDS_FAILED: &str = "22012";
 
 const SEEN: [&str; 6] =
     ["id", "seen_version", "seen_stock", "seen_reserved", "seen_limit", "seen_deleted"];
@@ -56,29 +67,55 @@ fn concat<T, const A: usize, const B: usize, const N: usize>(a: [T; A], b: [T; B
     std::array::from_fn(|_| all.next().expect("the lengths add up"))
 }
 
-/// Writes `changes` in the open transaction. New items get their ids.
-pub fn apply(session: &mut dyn Session, changes: &mut Changes) -> Result<(), Fault> {
-    insert_items(session, changes)?;
-    let updated = updated_items(changes);
-    if session.dialect().writes_in_one_statement() && !updated.is_empty() {
-        write_at_once(session, changes, &updated, false)?;
+/// How the changes are written.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Write {
+    /// In the transaction that has locked their items.
+    Locked,
+    /// In a transaction, on PostgreSQL.
+    Unlocked,
+    /// In one statement that commits by itself, if they [fit one](fits_one_statement).
+    AndCommit,
+}
+
+pub fn fits_one_statement(changes: &Changes) -> bool {
+    let is_plain = |item: &ItemChange| item.seen.is_some() && item.rewound_from().is_none();
+    changes.holds.is_empty()
+        && changes.returns.is_empty()
+        && changes.changed_items().count() <= ONE_STATEMENT_ITEMS
+        && changes.changed_items().all(is_plain)
+}
+
+/// Writes `changes`, and marks their entries with `attempt`. New items get their ids.
+pub async fn apply(
+    session: &mut dyn Session,
+    changes: &mut Changes<'_>,
+    attempt: i64,
+    write: Write,
+) -> Result<(), Fault> {
+    insert_items(session, changes).await?;
+    let (dialect, changes) = (session.dialect(), &*changes);
+    let updated: Vec<_> = changes.changed_items().filter(|item| item.seen.is_some()).collect();
+    let mut inserts = ledger::inserts(dialect, changes, attempt);
+    if dialect.writes_in_one_statement()
+        && !updated.is_empty()
+        && let Some(insert) = inserts.pop()
+    {
+        let statement = update_and_insert(dialect, &updated, insert, write);
+        match session.execute(&statement).await {
+            Ok(0) => return Err(Fault::conflict()),
+            Err(fault) if fault.sqlstate() == SOME_GUARDS_FAILED => return Err(Fault::conflict()),
+            outcome => drop(outcome.map_err(or_outdated)?),
+        }
     } else {
-        update_items(session, &updated)?;
-        let (columns, entries) = ledger::rows(changes);
-        batch::insert(session, "stockroom_ledger", columns, &entries, "")?;
+        update_items(session, &updated).await?;
+        for insert in &inserts {
+            session.execute(insert).await.map_err(or_outdated)?;
+        }
     }
-    holds::write(session, changes)?;
-    returns::write(session, changes)
-}
-
-/// Writes and commits `changes`, which only move stock, in one round trip to PostgreSQL.
-pub fn apply_and_commit(session: &mut dyn Session, changes: &Changes) -> Result<(), Fault> {
-    write_at_once(session, changes, &updated_items(changes), true).map_err(at_commit)
-}
-
-fn updated_items<'c>(changes: &'c Changes) -> Vec<&'c ItemChange> {
-    let items = changes.items.iter();
-    items.filter(|item| item.is_changed() && item.seen.is_some()).collect()
+    holds::write(session, changes).await?;
+    returns::write(session, changes).await?;
+    audit::write_checkpoints(session, &changes.checkpoints).await
 }
 
 /// The `SET` list that copies the change `c` into its row.
@@ -88,15 +125,15 @@ fn assignments(prefix: &str) -> String {
 
 /// Updates the items, and appends the entries only if every guard has passed.
 ///
-/// A statement that commits by itself (`alone`) cannot be rolled back, so it first locks all of
-/// its rows or changes none. Its items may come from memory, so names are compared as well.
-fn write_at_once(
-    session: &mut dyn Session,
-    changes: &Changes,
-    updated: &[&ItemChange],
-    alone: bool,
-) -> Result<(), Fault> {
-    let dialect = session.dialect();
+/// A statement that commits by itself cannot be rolled back, so it first locks all of its rows or
+/// changes none. Its items may come from memory, so names are compared as well.
+fn update_and_insert<'a>(
+    dialect: Dialect,
+    updated: &[&'a ItemChange],
+    insert: Statement<'a>,
+    write: Write,
+) -> Statement<'a> {
+    let alone = write == Write::AndCommit;
     let row = |item| -> Values<17> {
         let guarded: Values<9> = concat(seen_values(item), name_values(&item.name));
         concat(guarded, state_values(&item.state))
@@ -104,16 +141,18 @@ fn write_at_once(
     let rows: Vec<_> = updated.iter().copied().map(row).collect();
     let columns: [_; 17] = concat(concat::<_, 6, 3, 9>(SEEN, NAME), STATE);
     let Statement { sql: source, mut values, .. } = batch::table(dialect, "c", &columns, &rows);
-    let (columns, entries) = ledger::rows(changes);
-    let insert = batch::insert_statement(dialect, "stockroom_ledger", columns, &entries);
     let (count, set) = (|| updated.len().into(), assignments(""));
     let mut guard =
         format!("{GUARD} AND (i.tenant, i.sku, i.location) = (c.tenant, c.sku, c.location)");
+    if write != Write::Locked
+        && updated.iter().any(|item| item.seen.is_some_and(|it| it.reserved > 0))
+    {
+        guard += &format!(" AND {NO_NEW_LAPSE}");
+    }
     if alone {
         // Bounds the wait for a row, or for another transaction's uncommitted use of a key.
-        guard += &format!(
-            " AND (SELECT set_config('lock_timeout', '{SHORTEST_WAIT_MS}', true)) IS NOT NULL"
-        );
+        let millis = Wait::NONE.millis();
+        guard += &format!(" AND (SELECT set_config('lock_timeout', '{millis}', true)) IS NOT NULL");
     }
     // With a `LIMIT` the planner expects one row, and so updates through the index.
     let update = match updated.len() {
@@ -141,18 +180,17 @@ fn write_at_once(
             )
         }
     };
+    // A trigger could skip some of the updates. Only an error would then undo the others.
     let sql = format!(
-        "WITH {update} RETURNING 1) {} WHERE (SELECT count(*) FROM updated) = ?",
+        "WITH {update} RETURNING 1) {} WHERE (
+             SELECT 1 / (count(*) IN (0, ?))::int = 1 AND count(*) > 0 FROM updated)",
         insert.sql
     );
     values.extend(insert.values.into_iter().chain([count()]));
-    match session.execute(&Statement::new(sql, values))? {
-        0 => Err(Fault::Lost),
-        _ => Ok(()),
-    }
+    Statement::new(sql, values)
 }
 
-fn update_items(session: &mut dyn Session, updated: &[&ItemChange]) -> Result<(), Fault> {
+async fn update_items(session: &mut dyn Session, updated: &[&ItemChange]) -> Result<(), Fault> {
     let dialect = session.dialect();
     let row = |item: &&ItemChange| concat(seen_values(item), state_values(&item.state));
     let rows: Vec<Values<14>> = updated.iter().map(row).collect();
@@ -170,14 +208,14 @@ fn update_items(session: &mut dyn Session, updated: &[&ItemChange]) -> Result<()
                 assignments("")
             ),
         };
-        if session.execute(&update)? != rows.len() {
-            return Err(Fault::Lost);
+        if session.execute(&update).await? != rows.len() {
+            return Err(Fault::conflict());
         }
     }
     Ok(())
 }
 
-fn insert_items(session: &mut dyn Session, changes: &mut Changes) -> Result<(), Fault> {
+async fn insert_items(session: &mut dyn Session, changes: &mut Changes<'_>) -> Result<(), Fault> {
     let items = changes.items.iter_mut();
     let mut new: Vec<_> = items.filter(|item| item.is_changed() && item.seen.is_none()).collect();
     if new.is_empty() {
@@ -187,12 +225,15 @@ fn insert_items(session: &mut dyn Session, changes: &mut Changes) -> Result<(), 
     new.sort_unstable_by(|a, b| a.name.cmp(&b.name));
     let rows = new.iter().map(|item| concat(name_values(&item.name), state_values(&item.state)));
     let rows: Vec<Values<11>> = rows.collect();
-    batch::insert(session, "stockroom_items", &concat::<_, 3, 8, 11>(NAME, STATE), &rows, "")?;
+    let columns = concat::<_, 3, 8, 11>(NAME, STATE);
+    batch::insert(session, "stockroom_items", &columns, &rows, |insert| insert.uncached_on_mysql())
+        .await?;
     // MySQL has no `RETURNING`.
-    let stored = items::rows(session, new.iter().map(|item| &item.name), Lock::None)?;
+    let names: Vec<_> = new.iter().map(|item| item.name.clone()).collect();
+    let stored = items::rows(session, &names, Lock::None).await?;
     let stored: HashMap<_, _> = stored.into_iter().collect();
     for item in new {
-        item.state.id = stored.get(&item.name).ok_or(Fault::Lost)?.id;
+        item.state.id = stored.get(&item.name).ok_or_else(Fault::conflict)?.id;
     }
     Ok(())
 }

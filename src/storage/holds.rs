@@ -1,90 +1,149 @@
 //! Reads and writes of `stockroom_holds`.
 
 use chrono::{DateTime, Utc};
+use diesel::QueryResult;
 use foldhash::HashMap;
 
-use super::batch::{self, Lookup, Values};
-use super::items::read_key;
-use super::session::unreadable;
-use super::statement::Value;
-use super::{Fault, Lock, Session};
-use crate::rules::{Changes, HoldRecord, Name, OrderName};
-use crate::{HoldLine, HoldState};
+use super::items::{self, read_key};
+use crate::HoldState;
+use crate::db::batch::{self, Lookup, Values};
+use crate::db::{Fault, Lock, Row, Session, Statement, Value, unreadable};
+use crate::rules::{Changes, HoldRecord, HoldRow, TenantItem, TenantKey};
 
 #[derive(Default)]
 pub struct Holds {
-    pub records: HashMap<OrderName, HoldRecord>,
-    /// Their items, each with its version in the snapshot that its lines were read in.
-    pub versions: Vec<(Name, i64)>,
+    pub records: HashMap<TenantKey, HoldRecord>,
+    /// Their items, each with its id, and its version in the snapshot that its rows were read in.
+    pub items: HashMap<TenantItem, (i64, i64)>,
     /// The database's clock, or a later time up to which one of the items has settled lapses.
     pub now: DateTime<Utc>,
 }
 
-pub(super) fn order_values(order: &OrderName) -> Values<'_, 2> {
+pub(super) fn key_values(order: &TenantKey) -> Values<'_, 2> {
     [order.key.as_str(), &order.tenant].map(Value::from)
 }
 
-pub fn read(session: &mut dyn Session, orders: &[OrderName], lock: Lock) -> Result<Holds, Fault> {
+pub async fn read(
+    session: &mut dyn Session,
+    orders: &[TenantKey],
+    lock: Lock,
+) -> Result<Holds, Fault> {
+    let wanted: Vec<_> = orders.iter().map(key_values).collect();
+    select(session, ["h.order_key", "h.tenant"], &wanted, lock).await
+}
+
+/// Locks the rows with these orders and item ids, and no gap beside them.
+pub(super) async fn lock_rows(
+    session: &mut dyn Session,
+    rows: &[(TenantKey, i64)],
+) -> Result<Holds, Fault> {
+    let values = rows
+        .iter()
+        .map(|(order, id)| [order.key.as_str().into(), order.tenant.as_str().into(), (*id).into()]);
+    let wanted: Vec<_> = values.collect();
+    select(session, ["h.order_key", "h.tenant", "h.item_id"], &wanted, Lock::Wait).await
+}
+
+async fn select<const N: usize>(
+    session: &mut dyn Session,
+    columns: [&str; N],
+    wanted: &[Values<'_, N>],
+    lock: Lock,
+) -> Result<Holds, Fault> {
     let mut holds = Holds::default();
-    if orders.is_empty() {
+    if wanted.is_empty() {
         return Ok(holds);
     }
     let dialect = session.dialect();
-    let (index, join) = (dialect.force_index("PRIMARY"), dialect.join_item("h"));
+    let (index, join) = (dialect.force_index("PRIMARY"), items::join(dialect, "h.item_id"));
     let lookup = Lookup {
-        select: &format!(
-            "h.order_key, h.tenant, i.sku, i.location, i.version, i.lapsed_through, {}, \
-             h.held, h.confirmed, h.state, h.expires_at, h.closed_by",
-            dialect.now()
-        ),
+        select: "h.order_key, h.tenant, i.sku, i.location, i.id, i.version, h.held, h.confirmed, \
+                 h.expires_at, h.state, h.closed_by, i.lapsed_through",
         from: &format!("stockroom_holds h {index} {join}"),
-        columns: ["h.order_key", "h.tenant"],
-        // Shared locks on the items would deadlock two callers that both go on to write.
-        lock: if lock == Lock::Latest { Lock::Wait } else { lock },
+        columns,
+        lock,
+        with_time: true,
+        is_frequent: lock == Lock::None,
     };
-    let wanted: Vec<_> = orders.iter().map(order_values).collect();
-    lookup.run(session, &wanted, &mut |row| {
-        let (key, tenant) = (row.text()?.into(), row.text()?.into());
-        let (order, item) = (OrderName { key, tenant }, read_key(row)?);
-        holds.versions.push((order.item(&item), row.int()?));
-        holds.now = holds.now.max(row.time()?).max(row.time()?);
-        let (held, confirmed) = (row.int()?, row.int()?);
-        let hold = HoldRecord {
-            state: parse_state(&row.text()?)?,
-            expires_at: row.time()?,
-            closed_by: row.nullable_text()?.map(Into::into),
-            lines: Vec::new(),
-        };
-        let lines = &mut holds.records.entry(order).or_insert(hold).lines;
-        lines.push(HoldLine { item, held, confirmed });
-        Ok(())
-    })?;
+    lookup.run(session, wanted, &mut |row| holds.add(row)).await?;
     for hold in holds.records.values_mut() {
-        hold.lines.sort_by(|a, b| a.item.cmp(&b.item));
+        hold.rows.sort_by(|a, b| a.item.cmp(&b.item));
     }
     Ok(holds)
 }
 
-fn parse_state(stored: &str) -> diesel::QueryResult<HoldState> {
+impl Holds {
+    fn add(&mut self, row: &mut dyn Row) -> QueryResult<()> {
+        let (key, tenant) = (row.text()?.into(), row.text()?.into());
+        let (order, item) = (TenantKey { key, tenant }, read_key(row)?);
+        let (id, version) = (row.int()?, row.int()?);
+        // A long list takes several snapshots. Only the oldest version shows that they differ.
+        let (_, oldest) = self.items.entry(order.item(&item)).or_insert((id, version));
+        *oldest = version.min(*oldest);
+        let hold_row =
+            HoldRow { item, held: row.int()?, confirmed: row.int()?, expires_at: row.time()? };
+        let (state, closed_by) = (parse_state(&row.text()?)?, row.nullable_text()?.map(Into::into));
+        let (lapsed_through, now) = (row.time()?, row.time()?);
+        self.now = self.now.max(if hold_row.held > 0 { now.max(lapsed_through) } else { now });
+        let hold = HoldRecord { state, closed_by, rows: Vec::new() };
+        self.records.entry(order).or_insert(hold).rows.push(hold_row);
+        Ok(())
+    }
+}
+
+fn parse_state(stored: &str) -> QueryResult<HoldState> {
     let states = [HoldState::Open, HoldState::Confirmed, HoldState::Released];
     let state = states.into_iter().find(|state| state.as_str() == stored);
     state.ok_or_else(|| unreadable(format!("unknown hold state {stored:?}")))
 }
 
+/// How many rows each of `orders` has.
+pub async fn sizes(session: &mut dyn Session, orders: &[TenantKey]) -> Result<Vec<usize>, Fault> {
+    let dialect = session.dialect();
+    let rows = orders
+        .iter()
+        .enumerate()
+        .map(|(index, it)| [index.into(), it.key.as_str().into(), it.tenant.as_str().into()]);
+    let (rows, mut sizes): (Vec<Values<3>>, _) = (rows.collect(), vec![0; orders.len()]);
+    for rows in batch::batches(dialect, &rows) {
+        let mut table = batch::table(dialect, "w", &["place", "order_key", "tenant"], rows);
+        table.sql = format!(
+            "SELECT w.place, (SELECT COUNT(*) FROM stockroom_holds h {}
+                 WHERE h.order_key = w.order_key AND h.tenant = w.tenant) FROM {}",
+            dialect.force_index("PRIMARY"),
+            table.sql
+        );
+        let counted =
+            session.collect(&table.uncached_on_mysql(), |row| Ok((row.int()?, row.int()?))).await?;
+        counted.into_iter().for_each(|(index, size)| sizes[index as usize] = size as usize);
+    }
+    Ok(sizes)
+}
+
 /// The guards on the holds' items have passed, so these rows need none of their own.
-pub(super) fn write(session: &mut dyn Session, changes: &Changes) -> Result<(), Fault> {
+pub(super) async fn write(session: &mut dyn Session, changes: &Changes<'_>) -> Result<(), Fault> {
     const COLUMNS: [&str; 8] =
         ["order_key", "tenant", "item_id", "held", "confirmed", "expires_at", "state", "closed_by"];
+    for item in &changes.items {
+        if let Some((seen, until)) = item.seen.zip(item.rewound_from())
+            && item.is_changed()
+        {
+            let sql = "UPDATE stockroom_holds SET expires_at = ?
+                WHERE item_id = ? AND state = 'open' AND expires_at > ? AND expires_at <= ?";
+            let values = [seen.read_at.into(), seen.id.into(), seen.read_at.into(), until.into()];
+            session.execute(&Statement::new(sql, values).uncached()).await?;
+        }
+    }
     let mut rows = Vec::new();
     for (order, hold, slots) in &changes.holds {
-        rows.extend(hold.lines.iter().zip(slots).map(|(line, slot)| {
+        rows.extend(hold.rows.iter().zip(slots).map(|(row, slot)| {
             [
                 order.key.as_str().into(),
                 order.tenant.as_str().into(),
                 changes.items[*slot].state.id.into(),
-                line.held.into(),
-                line.confirmed.into(),
-                hold.expires_at.into(),
+                row.held.into(),
+                row.confirmed.into(),
+                row.expires_at.into(),
                 hold.state.as_str().into(),
                 hold.closed_by.as_deref().into(),
             ]
@@ -94,5 +153,9 @@ pub(super) fn write(session: &mut dyn Session, changes: &Changes) -> Result<(), 
         return Ok(());
     }
     let upsert = session.dialect().upsert(&COLUMNS[..3].join(", "), &COLUMNS[3..]);
-    batch::insert(session, "stockroom_holds", &COLUMNS, &rows, &upsert)
+    batch::insert(session, "stockroom_holds", &COLUMNS, &rows, |mut insert| {
+        insert.sql.extend([" ", &upsert]);
+        insert
+    })
+    .await
 }

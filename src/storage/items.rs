@@ -2,27 +2,21 @@
 
 use chrono::{DateTime, Utc};
 use diesel::QueryResult;
-use foldhash::HashMap;
 
-use super::batch::{Lookup, Values, powers_of_two};
-use super::session::Row;
-use super::statement::{Statement, Value};
-use super::{Dialect, Fault, Lock, Session};
-use crate::rules::{ItemState, Name};
+use crate::db::batch::{self, Lookup, Values};
+use crate::db::{Dialect, Fault, Lock, Row, Session, Statement, Value};
+use crate::rules::{ItemState, TenantItem};
 use crate::{ItemKey, Listing};
 
-pub type Found = (Name, ItemState);
+pub type Found = (TenantItem, ItemState);
 
-/// The columns that [`read_state`] expects.
-fn state_columns(dialect: Dialect) -> String {
-    let now = dialect.now();
-    format!(
-        "i.id, i.version, i.stock, i.reserved, i.backorder_limit, i.deleted, i.counted_version, \
-         i.lapsed_through, {now}"
-    )
-}
+pub(super) const NAME: &str = "i.tenant, i.sku, i.location";
 
-fn read_state(row: &mut dyn Row) -> QueryResult<ItemState> {
+/// The columns that [`read_state`] expects before the clock.
+pub(super) const STATE: &str = "i.id, i.version, i.stock, i.reserved, i.backorder_limit, \
+    i.deleted, i.counted_version, i.lapsed_through";
+
+pub(super) fn read_state(row: &mut dyn Row) -> QueryResult<ItemState> {
     Ok(ItemState {
         id: row.int()?,
         version: row.int()?,
@@ -43,93 +37,76 @@ pub(super) fn read_key(row: &mut dyn Row) -> QueryResult<ItemKey> {
     Ok(ItemKey::at(sku, Some(&*location).filter(|name| !name.is_empty())))
 }
 
-fn read_found(row: &mut dyn Row) -> QueryResult<Found> {
+/// Reads [`NAME`], [`STATE`] and the clock.
+pub(super) fn read_found(row: &mut dyn Row) -> QueryResult<Found> {
     let (tenant, item) = (row.text()?.into(), read_key(row)?);
-    Ok((Name { tenant, item }, read_state(row)?))
+    Ok((TenantItem { tenant, item }, read_state(row)?))
 }
 
-pub(super) fn name_values(name: &Name) -> Values<'_, 3> {
+pub(super) fn name_values(name: &TenantItem) -> Values<'_, 3> {
     let location = name.item.location().unwrap_or_default();
     [name.tenant.as_str(), name.item.sku(), location].map(Value::from)
 }
 
-/// The rows of `names`, which are sorted, tombstones included. Lapses are not counted yet.
-pub(super) fn rows<'n>(
+/// Joins each row of the table before it to the item whose id is `id`, as `i`.
+pub(super) fn join(dialect: Dialect, id: &str) -> String {
+    if dialect == Dialect::Postgres {
+        // `OFFSET 0` keeps this one index probe for each row, whatever the statistics.
+        return format!(", LATERAL (SELECT * FROM stockroom_items WHERE id = {id} OFFSET 0) i");
+    }
+    let (join, index) = (dialect.ordered_join(), dialect.force_index("PRIMARY"));
+    format!("{join} stockroom_items i {index} ON i.id = {id}")
+}
+
+/// Selects from the rows of `names`, which are sorted, tombstones included.
+pub(super) async fn select<T: Send>(
     session: &mut dyn Session,
-    names: impl IntoIterator<Item = &'n Name>,
+    names: &[TenantItem],
+    (select, with_time): (&str, bool),
+    lock: Lock,
+    read: fn(&mut dyn Row) -> QueryResult<T>,
+) -> Result<Vec<T>, Fault> {
+    let index = session.dialect().force_index("stockroom_items_name");
+    let from = &format!("stockroom_items i {index}");
+    let columns = ["i.tenant", "i.sku", "i.location"];
+    let is_frequent = lock != Lock::Now;
+    let lookup = Lookup { select, from, columns, lock, with_time, is_frequent };
+    let wanted: Vec<_> = names.iter().map(name_values).collect();
+    let mut found = Vec::with_capacity(wanted.len());
+    lookup.run(session, &wanted, &mut |row| read(row).map(|row| found.push(row))).await?;
+    Ok(found)
+}
+
+/// The rows of `names`, which are sorted, tombstones included. Lapses are not counted yet.
+pub(super) async fn rows(
+    session: &mut dyn Session,
+    names: &[TenantItem],
     lock: Lock,
 ) -> Result<Vec<Found>, Fault> {
-    let wanted: Vec<_> = names.into_iter().map(name_values).collect();
-    if wanted.is_empty() {
-        return Ok(Vec::new());
-    }
-    let dialect = session.dialect();
-    let lookup = Lookup {
-        select: &format!("i.tenant, i.sku, i.location, {}", state_columns(dialect)),
-        from: &format!("stockroom_items i {}", dialect.force_index("stockroom_items_name")),
-        columns: ["i.tenant", "i.sku", "i.location"],
-        lock,
-    };
-    let mut found = Vec::with_capacity(wanted.len());
-    lookup.run(session, &wanted, &mut |row| {
-        found.push(read_found(row)?);
-        Ok(())
-    })?;
-    Ok(found)
+    select(session, names, (&format!("{NAME}, {STATE}"), true), lock, read_found).await
 }
 
-/// Adds up the lapsed holds of each item that has reserved units.
-///
-/// It reads the row again beside the sum, so that the two agree without a lock. The bounds are
-/// parameters because MySQL would otherwise visit all of an item's live holds.
-pub(super) fn count_lapses(
+/// Locks the rows in the order of `ids`.
+pub(super) async fn lock_by_id(
     session: &mut dyn Session,
-    found: &mut [Found],
+    ids: &[i64],
     lock: Lock,
-) -> Result<(), Fault> {
-    let with_holds = found.iter_mut().map(|(_, state)| state).filter(|state| state.reserved > 0);
-    let mut states: HashMap<_, _> = with_holds.map(|state| (state.id, state)).collect();
-    if states.is_empty() {
-        return Ok(());
-    }
+) -> Result<Vec<Found>, Fault> {
     let dialect = session.dialect();
-    let (columns, sum) = (state_columns(dialect), dialect.sum("h.held"));
-    let (index, locked) = (dialect.force_index("stockroom_holds_expiry"), dialect.lock(lock));
-    let mut select = format!(
-        "SELECT {columns}, (
-             SELECT {sum} FROM stockroom_holds h {index}
-             WHERE h.item_id = ? AND h.state = 'open' AND h.expires_at > ? AND h.expires_at <= ?
-                 AND h.expires_at > i.lapsed_through {locked})
-         FROM stockroom_items i WHERE i.id = ? {locked}"
-    );
-    if !locked.is_empty() {
-        select = format!("({select})");
+    let ids: Vec<Values<1>> = ids.iter().map(|id| [(*id).into()]).collect();
+    let mut found = Vec::with_capacity(ids.len());
+    for ids in batch::batches(dialect, &ids) {
+        let mut wanted = batch::table(dialect, "wanted", &["id"], ids);
+        let (now, join, lock) = (dialect.now(), join(dialect, "wanted.id"), dialect.lock(lock));
+        wanted.sql = format!("SELECT {NAME}, {STATE}, {now} FROM {} {join} {lock}", wanted.sql);
+        found.extend(session.collect(&wanted, read_found).await?);
     }
-    let bounds = |state: &&mut ItemState| -> Values<4> {
-        let (from, to) = (state.lapsed_through.into(), state.read_at.into());
-        [state.id.into(), from, to, state.id.into()]
-    };
-    let bounds: Vec<_> = states.values().map(bounds).collect();
-    for batch in powers_of_two(&bounds, 16) {
-        let sql = vec![select.as_str(); batch.len()].join(" UNION ALL ");
-        session.query(&Statement::new(sql, batch.concat()), &mut |row| {
-            let (fresh, lapsed) = (read_state(row)?, row.int()?);
-            if let Some(state) = states.get_mut(&fresh.id) {
-                let read_at = state.read_at;
-                **state = ItemState { read_at, lapsed, ..fresh };
-            }
-            Ok(())
-        })?;
-    }
-    Ok(())
+    Ok(found)
 }
 
-/// The items among `names`, which are sorted, that exist.
-pub fn read(session: &mut dyn Session, names: &[Name]) -> Result<Vec<Found>, Fault> {
-    let mut found = rows(session, names, Lock::None)?;
-    count_lapses(session, &mut found, Lock::None)?;
-    found.retain(|(_, state)| !state.deleted);
-    Ok(found)
+/// Takes SQLite's write lock. After a read, a transaction would not wait for it.
+pub(super) async fn lock_database(session: &mut dyn Session) -> Result<(), Fault> {
+    session.script("UPDATE stockroom_items SET stock = stock WHERE false").await
 }
 
 /// The end of a query for the rows of `i` in a page, with one more to tell if another follows.
@@ -148,34 +125,21 @@ pub(super) fn page_clause<'a>(tenant: &'a str, listing: &'a Listing) -> Statemen
     }
     clause.sql += " ORDER BY i.sku, i.location LIMIT ?";
     clause.values.push((listing.size + 1).into());
-    clause
-}
-
-pub fn list(
-    session: &mut dyn Session,
-    tenant: &str,
-    listing: &Listing,
-) -> Result<Vec<Found>, Fault> {
-    let dialect = session.dialect();
-    let (columns, index) = (state_columns(dialect), dialect.force_index("stockroom_items_name"));
-    let mut page = page_clause(tenant, listing);
-    page.sql = format!(
-        "SELECT i.tenant, i.sku, i.location, {columns} FROM stockroom_items i {index}
-         WHERE NOT i.deleted AND {}",
-        page.sql
-    );
-    let mut found = session.collect(&page, read_found)?;
-    count_lapses(session, &mut found, Lock::None)?;
-    Ok(found)
+    clause.uncached_on_mysql()
 }
 
 /// Up to `count` names of tenants that have rows, after `after`. Each costs one index probe.
-pub fn tenants(session: &mut dyn Session, after: &str, count: usize) -> Result<Vec<String>, Fault> {
+pub async fn tenants(
+    session: &mut dyn Session,
+    after: &str,
+    count: usize,
+) -> Result<Vec<String>, Fault> {
     let sql = "SELECT tenant FROM stockroom_items WHERE tenant > ? ORDER BY tenant LIMIT 1";
     let mut tenants: Vec<String> = Vec::new();
     while tenants.len() < count {
         let last = tenants.last().map_or(after, String::as_str);
-        match session.collect(&Statement::new(sql, [last.into()]), |row| row.text())?.pop() {
+        let next = Statement::new(sql, [last.into()]).uncached_on_mysql();
+        match session.collect(&next, |row| row.text()).await?.pop() {
             Some(tenant) => tenants.push(tenant),
             None => break,
         }
@@ -183,8 +147,7 @@ pub fn tenants(session: &mut dyn Session, after: &str, count: usize) -> Result<V
     Ok(tenants)
 }
 
-pub(super) fn now(session: &mut dyn Session) -> Result<DateTime<Utc>, Fault> {
+pub(super) async fn now(session: &mut dyn Session) -> Result<DateTime<Utc>, Fault> {
     let statement = Statement::new(format!("SELECT {}", session.dialect().now()), []);
-    let mut rows = session.collect(&statement, |row| row.time())?;
-    Ok(rows.pop().unwrap_or_default())
+    session.one(&statement.uncached_on_mysql(), |row| row.time()).await
 }

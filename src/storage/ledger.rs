@@ -3,13 +3,11 @@
 use diesel::QueryResult;
 use foldhash::HashMap;
 
-use super::batch::{Lookup, Values};
-use super::holds::order_values;
+use super::holds::key_values;
 use super::items::{self, read_key};
-use super::session::{OnRow, Row, unreadable};
-use super::statement::{Statement, Value};
-use super::{Fault, Lock, Session};
-use crate::rules::{Changes, ItemState, KeyRecord, Name, NewEntry, OrderName};
+use crate::db::batch::{self, Lookup, Values};
+use crate::db::{Dialect, Fault, Lock, OnRow, Row, Session, Statement, Value, unreadable};
+use crate::rules::{Changes, ItemState, KeyRecord, NewEntry, TenantItem, TenantKey};
 use crate::{Entry, EntryKind, History, ItemKey};
 
 const COLUMNS: [&str; 15] = [
@@ -34,32 +32,43 @@ const COLUMNS: [&str; 15] = [
 /// each width is another set of prepared statements.
 const WIDTHS: [usize; 3] = [7, 9, 13];
 
-/// The round's entries, and the columns that they need.
-pub(super) fn rows<'a>(changes: &'a Changes) -> (&'static [&'static str], Vec<Values<'a, 15>>) {
+/// The statements that append the round's entries. PostgreSQL needs only one.
+pub(super) fn inserts<'a>(
+    dialect: Dialect,
+    changes: &'a Changes,
+    attempt: i64,
+) -> Vec<Statement<'a>> {
     let rows: Vec<_> = changes.entries.iter().map(|entry| values(changes, entry)).collect();
-    let suffices = |width: &usize| rows.iter().all(|row| row[*width..].iter().all(Value::is_blank));
-    let width = WIDTHS.into_iter().find(suffices).unwrap_or(COLUMNS.len());
-    (&COLUMNS[..width], rows)
+    let insert = |rows: &[Values<'a, 15>]| {
+        let suffices =
+            |width: &usize| rows.iter().all(|row| row[*width..].iter().all(Value::is_blank));
+        let is_cached_on_mysql = dialect == Dialect::Mysql && rows.len() == 1;
+        let width = WIDTHS.into_iter().find(suffices).filter(|_| !is_cached_on_mysql);
+        let (columns, attempt) =
+            (&COLUMNS[..width.unwrap_or(COLUMNS.len())], ("attempt", attempt.into()));
+        batch::insert_statement(dialect, "stockroom_ledger", columns, rows, Some(attempt))
+    };
+    batch::batches(dialect, &rows).into_iter().map(insert).collect()
 }
 
 fn values<'a>(changes: &'a Changes, entry: &'a NewEntry) -> Values<'a, 15> {
-    let (item, command) = (&changes.items[entry.slot], entry.command);
+    let (item, (key, fingerprint)) = (&changes.items[entry.slot], entry.key.unzip());
     [
         item.state.id.into(),
         entry.after.version.into(),
         entry.stock_change.into(),
         entry.after.stock.into(),
-        entry.kind().as_str().into(),
-        command.map(|command| command.key.as_str()).into(),
-        Value::Bytes(command.map(|command| command.fingerprint.as_slice())),
+        entry.kind.as_str().into(),
+        key.map(|key| key.as_str()).into(),
+        Value::Bytes(fingerprint.map(|fingerprint| fingerprint.as_slice())),
         entry.line.into(),
         item.name.tenant.as_str().into(),
         entry.reserved_change.into(),
         entry.after.reserved.into(),
         entry.after.backorder_limit.into(),
-        command.and_then(|command| command.order.as_deref()).into(),
-        command.and_then(|command| command.reason.as_deref()).into(),
-        command.and_then(|command| command.actor.as_deref()).into(),
+        entry.order.into(),
+        entry.reason.into(),
+        entry.actor.into(),
     ]
 }
 
@@ -87,43 +96,47 @@ fn read_entry(item: ItemKey, row: &mut dyn Row) -> QueryResult<Entry> {
     })
 }
 
-/// Each row is an item's key, an [`ENTRY`], the tenant and the fingerprint.
-fn by_key(
+/// Each row is an item's key, an [`ENTRY`], the tenant, the fingerprint and the attempt.
+async fn by_key(
     session: &mut dyn Session,
-    keys: &[OrderName],
+    keys: &[TenantKey],
     lock: Lock,
-    on_row: &mut OnRow,
+    on_row: &mut OnRow<'_>,
 ) -> Result<(), Fault> {
     let dialect = session.dialect();
-    let (index, join) = (dialect.force_index("stockroom_ledger_key"), dialect.join_item("l"));
+    let (index, join) =
+        (dialect.force_index("stockroom_ledger_key"), items::join(dialect, "l.item_id"));
     let lookup = Lookup {
-        select: &format!("i.sku, i.location, {ENTRY}, l.tenant, l.fingerprint"),
+        select: &format!("i.sku, i.location, {ENTRY}, l.tenant, l.fingerprint, l.attempt"),
         from: &format!("stockroom_ledger l {index} {join}"),
         columns: ["l.request_key", "l.tenant"],
         lock,
+        with_time: false,
+        is_frequent: lock == Lock::None,
     };
-    lookup.run(session, &keys.iter().map(order_values).collect::<Vec<_>>(), on_row)
+    let wanted: Vec<_> = keys.iter().map(key_values).collect();
+    lookup.run(session, &wanted, on_row).await.map_err(super::or_outdated)
 }
 
 /// What each of `keys` was first used for, if it has been used. No key may be listed twice.
-pub(super) fn records(
+pub(super) async fn records(
     session: &mut dyn Session,
-    keys: &[OrderName],
+    keys: &[TenantKey],
     lock: Lock,
-) -> Result<HashMap<OrderName, KeyRecord>, Fault> {
+) -> Result<HashMap<TenantKey, KeyRecord>, Fault> {
     let mut records = HashMap::default();
     if keys.is_empty() {
         return Ok(records);
     }
-    by_key(session, keys, lock, &mut |row| {
+    let mut add = |row: &mut dyn Row| {
         let entry = read_entry(read_key(row)?, row)?;
-        let order =
-            OrderName { key: entry.key.unwrap_or_default().into(), tenant: row.text()?.into() };
-        let fingerprint = row.nullable_bytes()?.unwrap_or_default();
+        let name =
+            TenantKey { key: entry.key.unwrap_or_default().into(), tenant: row.text()?.into() };
         let record = KeyRecord {
-            key: order.key.clone(),
+            key: name.key.clone(),
             kind: entry.kind,
-            fingerprint: fingerprint.try_into().unwrap_or_default(),
+            fingerprint: row.nullable_bytes()?.unwrap_or_default().try_into().unwrap_or_default(),
+            attempt: row.nullable_int()?,
             lines: Vec::new(),
         };
         let after = ItemState {
@@ -133,10 +146,10 @@ pub(super) fn records(
             backorder_limit: entry.backorder_limit,
             ..ItemState::default()
         };
-        let lines = &mut records.entry(order).or_insert(record).lines;
-        lines.push(after.to_line(entry.item, entry.change));
+        records.entry(name).or_insert(record).lines.push(after.to_line(entry.item, entry.change));
         Ok(())
-    })?;
+    };
+    by_key(session, keys, lock, &mut add).await?;
     for record in records.values_mut() {
         record.lines.sort_by(|a, b| a.item.cmp(&b.item));
     }
@@ -144,23 +157,23 @@ pub(super) fn records(
 }
 
 /// The entries that the request with this key wrote.
-pub fn order(session: &mut dyn Session, key: &OrderName) -> Result<Vec<Entry>, Fault> {
+pub async fn order(session: &mut dyn Session, key: &TenantKey) -> Result<Vec<Entry>, Fault> {
     let mut entries = Vec::new();
-    by_key(session, std::slice::from_ref(key), Lock::None, &mut |row| {
-        entries.push(read_entry(read_key(row)?, row)?);
-        Ok(())
-    })?;
+    let mut add =
+        |row: &mut dyn Row| read_entry(read_key(row)?, row).map(|entry| entries.push(entry));
+    by_key(session, std::slice::from_ref(key), Lock::None, &mut add).await?;
     entries.sort_by(|a, b| a.item.cmp(&b.item));
     Ok(entries)
 }
 
 /// A page of an item's entries and one more, or `None` if it never existed.
-pub fn history(
+pub async fn history(
     session: &mut dyn Session,
-    name: &Name,
+    name: &TenantItem,
     page: History,
 ) -> Result<Option<Vec<Entry>>, Fault> {
-    let Some((_, item)) = items::rows(session, [name], Lock::None)?.pop() else {
+    let Some((_, item)) = items::rows(session, std::slice::from_ref(name), Lock::None).await?.pop()
+    else {
         return Ok(None);
     };
     let (past, order) = if page.newest_first { ("<", "DESC") } else { (">", "ASC") };
@@ -170,6 +183,6 @@ pub fn history(
          WHERE l.item_id = ? AND l.version {past} ? ORDER BY l.version {order} LIMIT ?"
     );
     let statement = Statement::new(sql, [item.id.into(), page.past.into(), (page.size + 1).into()]);
-    let entries = session.collect(&statement, |row| read_entry(name.item.clone(), row))?;
-    Ok(Some(entries))
+    let read = |row: &mut dyn Row| read_entry(name.item.clone(), row);
+    session.collect(&statement.uncached_on_mysql(), read).await.map(Some)
 }

@@ -1,102 +1,72 @@
-//! Reads the facts that a round's commands need.
+//! Reads the facts that a round needs.
 //!
-//! A write is protected by its guard, but a refusal only by the order of these reads. Holds must
-//! agree with their items' versions. Keys and returns come after the items: read before them, the
-//! key of the order that took the last unit could be missed, and its repeat told "sold out".
+//! A write is protected by its version guard, but a refusal only by the order of these reads. Holds
+//! must agree with their items' versions. Keys and returns come after the items: read before them,
+//! the key of the order that took the last unit could be missed, and its repeat told "sold out".
 
-use super::holds::{self, Holds};
+use super::holds::Holds;
 use super::items::{self, Found};
-use super::transaction::Scope;
-use super::{Dialect, Fault, Lock, Session, audit, ledger, probe, returns};
-use crate::rules::{Command, Facts, ItemState, Name, OrderName, Verb};
+use super::view::without;
+use super::{View, audit, lapses, ledger, probe};
+use crate::db::{Dialect, Fault, Lock, RowId, Scope};
+use crate::rules::{Facts, HoldNeed, HoldRecord, Needs, TenantItem, TenantKey};
+
+/// How often to start again when a hold has gained an item while we were locking its others.
+const PASSES: usize = 3;
 
 /// Which of the items' rows to lock.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Locking {
     None,
     /// Those that are free. The others are reported as locked.
     Free,
     /// This one, waiting for it while holding no other; then those that are free.
-    After(Name),
+    After(RowId),
     /// All, waiting for each, in an order that rules out deadlocks among Stockroom's writers.
     All,
 }
 
-#[derive(Clone, Debug)]
-pub struct Reading {
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ReadPlan {
     pub locking: Locking,
-    /// Whether to read the commands' own keys. Without them, the unique index catches a repeat.
+    /// Whether to read the requests' own keys. Without them, the unique index catches a repeat.
     pub keys: bool,
-    /// In a savepoint, the caller's snapshot may be old.
-    pub scope: Scope,
-    /// Whether a write has just hit a key or a name that the last reading did not see.
-    pub after_duplicate: bool,
-    /// Whether a write is known to have waited for somebody's uncommitted key or item.
-    pub obstructed: bool,
 }
 
-impl Reading {
-    pub fn new(locking: Locking, scope: Scope) -> Self {
-        Self { locking, keys: false, scope, after_duplicate: false, obstructed: false }
+impl ReadPlan {
+    /// Whether remembered items will do, as the commit checks everything.
+    pub fn trusts_memory(self) -> bool {
+        self.locking == Locking::None && !self.keys
     }
 }
 
-/// Items that `recall` knows are not read.
-pub fn load(
-    session: &mut dyn Session,
-    commands: &[&Command],
-    reading: &Reading,
-    recall: &dyn Fn(&Name) -> Option<ItemState>,
+pub async fn load(
+    view: &mut View<'_>,
+    needs: &[Needs<'_>],
+    plan: ReadPlan,
 ) -> Result<Facts, Fault> {
-    // PostgreSQL refuses to lock a row that is newer than the snapshot. MySQL reads on.
-    let may_be_stale = reading.scope == Scope::Savepoint && session.dialect() == Dialect::Mysql;
-    // A `reserve` needs its hold too, which outlives a key that is pruned from the ledger.
-    let orders = distinct(commands.iter().filter_map(|command| command.order_name()));
-    let mut holds = holds::read(session, &orders, Lock::None)?;
-    if may_be_stale && commands.iter().any(|command| lacks_hold(command, &holds)) {
-        holds = holds::read(session, &orders, Lock::Latest)?;
+    if view.scope == Some(Scope::Savepoint) && !view.session.dialect().has_row_locks() {
+        items::lock_database(view.session).await?;
     }
+    let orders = distinct(needs.iter().filter_map(|needs| needs.order()));
+    let mut holds = view.guess_holds(&orders).await?;
+    for _ in 0..PASSES {
+        let named = needs.iter().flat_map(|needs| needs.items());
+        let names = distinct(named.chain(holds.items.keys().cloned()));
+        let mut facts = read_items(view, &names, plan).await?;
+        read_keys(view, needs, plan, &mut facts).await?;
 
-    let mut facts = Facts::default();
-    let held = holds.versions.iter().map(|(name, _)| name.clone());
-    let mut names = distinct(commands.iter().flat_map(|command| command.names()).chain(held));
-    facts.items.reserve(names.len());
-    names
-        .retain(|name| recall(name).map(|state| facts.items.insert(name.clone(), state)).is_none());
-    let mut found = read_items(session, &names, &reading.locking, &mut facts)?;
-
-    let reads_on =
-        reading.keys || !orders.is_empty() || found.iter().any(|(_, row)| row.reserved > 0);
-    let stale = may_be_stale && reads_on && (reading.after_duplicate || is_stale(session, &found)?);
-    let view = if stale { Lock::Latest } else { Lock::None };
-    items::count_lapses(session, &mut found, view)?;
-    facts.items.extend(found);
-
-    let own_keys = commands.iter().filter(|_| reading.keys);
-    let own_keys = own_keys.map(|command| OrderName::new(&command.tenant, &command.key));
-    let sales = commands.iter().filter(|command| matches!(command.verb, Verb::Return));
-    let keys = distinct(own_keys.chain(sales.filter_map(|command| command.order_name())));
-    facts.keys = ledger::records(session, &keys, view)?;
-
-    let made_since = |order| facts.keys.contains_key(order) && !holds.records.contains_key(order);
-    if stale || !agree(&holds, &facts) || orders.iter().any(made_since) {
-        holds = holds::read(session, &orders, view)?;
-        if !agree(&holds, &facts) {
-            return Err(Fault::Lost);
+        let is_new = |order| facts.keys.contains_key(order) && !holds.records.contains_key(order);
+        if view.may_be_stale() || !agree(&holds, &facts) || orders.iter().any(is_new) {
+            holds = view.holds(&orders).await?;
+        }
+        if agree(&holds, &facts) {
+            facts.holds = holds.records;
+            read_the_rest(view, needs, &names, &mut facts).await?;
+            return Ok(facts);
         }
     }
-    let closers = holds
-        .records
-        .iter()
-        .filter_map(|(order, hold)| Some(OrderName::new(&order.tenant, hold.closed_by.as_ref()?)));
-    facts.keys.extend(ledger::records(session, &distinct(closers), view)?);
-    facts.holds = holds.records;
-    facts.returned = returns::read(session, commands, &facts, view)?;
-    if reading.scope == Scope::Savepoint && session.dialect() == Dialect::Postgres {
-        verify_absences(session, commands, &names, &facts)?;
-    }
-    read_rare_facts(session, commands, &mut facts)?;
-    Ok(facts)
+    Err(Fault::conflict())
 }
 
 fn distinct<T: Ord>(values: impl Iterator<Item = T>) -> Vec<T> {
@@ -106,93 +76,141 @@ fn distinct<T: Ord>(values: impl Iterator<Item = T>) -> Vec<T> {
     values
 }
 
-fn lacks_hold(command: &Command, holds: &Holds) -> bool {
-    let needs_hold = command.order.is_some() && !matches!(command.verb, Verb::Return);
-    needs_hold && command.order_name().is_some_and(|order| !holds.records.contains_key(&order))
-}
-
-/// Gives the rows that are ours to use, and notes in `facts` those that others have locked.
-fn read_items(
-    session: &mut dyn Session,
-    names: &[Name],
-    locking: &Locking,
-    facts: &mut Facts,
-) -> Result<Vec<Found>, Fault> {
-    let mut found = match locking {
-        Locking::None => return items::rows(session, names, Lock::None),
-        Locking::All => return items::rows(session, names, Lock::Wait),
-        Locking::After(first) if names == std::slice::from_ref(first) => {
-            return items::rows(session, names, Lock::Wait);
-        }
-        Locking::After(first) => {
-            items::rows(session, [first], Lock::Wait)?;
-            items::rows(session, names, Lock::Skip)?
-        }
-        Locking::Free => items::rows(session, names, Lock::Skip)?,
-    };
-    if found.len() < names.len() && session.dialect() != Dialect::Sqlite {
-        // A row that was left out is either locked or absent.
-        found.sort_unstable_by(|a, b| a.0.cmp(&b.0));
-        let left_out = |name: &&Name| found.binary_search_by(|row| row.0.cmp(name)).is_err();
-        let locked = items::rows(session, names.iter().filter(left_out), Lock::None)?;
-        facts.locked = locked.into_iter().map(|(name, _)| name).collect();
-    }
-    Ok(found)
-}
-
-/// Whether the snapshot misses a change to the `locked` rows, and so to their keys or holds.
-fn is_stale(session: &mut dyn Session, locked: &[Found]) -> Result<bool, Fault> {
-    let versions = |rows: &[Found]| distinct(rows.iter().map(|(_, row)| (row.id, row.version)));
-    let snapshot = items::rows(session, locked.iter().map(|(name, _)| name), Lock::None)?;
-    Ok(versions(&snapshot) != versions(locked))
-}
-
-/// Every change to a hold raises its items' versions, so equal versions mean current lines.
+/// Every change to a hold raises its items' versions, so equal versions mean current rows.
 fn agree(holds: &Holds, facts: &Facts) -> bool {
-    holds.versions.iter().all(|(name, version)| {
+    holds.items.iter().all(|(name, (_, version))| {
         let item = facts.items.get(name);
         item.map_or_else(|| facts.locked.contains(name), |item| item.version == *version)
     })
 }
 
-/// "Not found" is a refusal too, so it must not rest on the caller's old snapshot.
-fn verify_absences(
-    session: &mut dyn Session,
-    commands: &[&Command],
-    names: &[Name],
-    facts: &Facts,
-) -> Result<(), Fault> {
-    // Its own insert will meet the newer row.
-    if commands.iter().all(|command| matches!(command.verb, Verb::Create)) {
-        return Ok(());
-    }
-    let acted_on = commands.iter().filter(|command| command.order.is_some());
-    let mut orders = distinct(acted_on.filter_map(|command| command.order_name()));
-    orders.retain(|order| !facts.holds.contains_key(order) && !facts.keys.contains_key(order));
-    let items: Vec<_> = names.iter().filter(|name| !facts.items.contains_key(name)).collect();
-    probe::absences(session, &items, &orders)
+async fn read_items(
+    view: &mut View<'_>,
+    names: &[TenantItem],
+    plan: ReadPlan,
+) -> Result<Facts, Fault> {
+    let mut facts = Facts::default();
+    facts.items.reserve(names.len());
+    let found = if plan.locking == Locking::None {
+        let mut unknown = Vec::new();
+        for name in names {
+            match plan.trusts_memory().then(|| view.memory.states.get(name)).flatten() {
+                Some(state) => drop(facts.items.insert(name.clone(), state)),
+                None => unknown.push(name.clone()),
+            }
+        }
+        lapses::items(view.session, &unknown, view.memory).await?
+    } else {
+        let mut found = lock_items(view, names, plan.locking, &mut facts).await?;
+        // A hold's time starts, and runs out, by the clock as it was after the last wait.
+        let now = found.iter().map(|(_, row)| row.read_at).max().unwrap_or_default();
+        found.iter_mut().for_each(|(_, row)| row.read_at = now);
+        facts.now = now;
+        if plan.keys {
+            view.check_not_lagging(&found)?;
+        }
+        view.count_lapses(&mut found).await?;
+        found
+    };
+    facts.items.extend(found);
+    Ok(facts)
 }
 
-fn read_rare_facts(
-    session: &mut dyn Session,
-    commands: &[&Command],
+/// Gives the rows that are ours to use, and notes in `facts` those that others have locked.
+async fn lock_items(
+    view: &mut View<'_>,
+    names: &[TenantItem],
+    locking: Locking,
+    facts: &mut Facts,
+) -> Result<Vec<Found>, Fault> {
+    let (first, rest) = match locking {
+        Locking::None | Locking::Free => (None, Lock::Skip),
+        Locking::After(row) => (Some(row), Lock::Skip),
+        Locking::All => (None, Lock::Wait),
+    };
+    if let Some(index) = first.and_then(|row| names.iter().position(|name| RowId::of(name) == row))
+    {
+        let found = view.lock(&names[index..=index], Lock::Wait).await?;
+        if names.len() == 1 {
+            return Ok(found);
+        }
+    }
+    let mut found = view.lock(names, rest).await?;
+    if rest == Lock::Skip && found.len() < names.len() && view.session.dialect().has_row_locks() {
+        // A row that was left out is either locked or absent.
+        let locked = items::rows(view.session, &without(names, &mut found), Lock::None).await?;
+        facts.locked = locked.into_iter().map(|(name, _)| name).collect();
+    }
+    Ok(found)
+}
+
+async fn read_keys(
+    view: &mut View<'_>,
+    needs: &[Needs<'_>],
+    plan: ReadPlan,
     facts: &mut Facts,
 ) -> Result<(), Fault> {
-    let has = |is: fn(&Verb) -> bool| commands.iter().any(|command| is(&command.verb));
-    if has(|verb| matches!(verb, Verb::Create)) && has(|verb| matches!(verb, Verb::Reserve(_))) {
-        facts.now = items::now(session)?;
+    let own = needs.iter().filter(|_| plan.keys).map(|needs| needs.key());
+    let sales = needs.iter().filter(|needs| needs.returns).filter_map(|needs| needs.order());
+    let keys = distinct(own.chain(sales));
+    facts.keys = view.keys(&keys).await?;
+    if view.may_be_stale() && !plan.keys {
+        // An insert that meets its key would lock the gap before it.
+        let own = distinct(needs.iter().map(|needs| needs.key()));
+        facts.keys.extend(ledger::records(view.session, &own, Lock::None).await?);
     }
-    for repair in commands.iter().filter(|command| matches!(command.verb, Verb::Repair)) {
-        let ids: Vec<_> =
-            repair.names().filter_map(|name| Some(facts.items.get(&name)?.id)).collect();
-        for finding in audit::items(session, &ids)? {
-            let name = repair.name(&finding.item);
-            let counters = facts.items.get(&name).map(|row| (row.version, row.stock, row.reserved));
-            if counters != Some((finding.version, finding.stock, finding.reserved)) {
-                return Err(Fault::Lost);
-            }
-            facts.findings.insert(name, finding);
+    Ok(())
+}
+
+/// What few rounds need.
+async fn read_the_rest(
+    view: &mut View<'_>,
+    needs: &[Needs<'_>],
+    names: &[TenantItem],
+    facts: &mut Facts,
+) -> Result<(), Fault> {
+    let closer = |(order, hold): (&TenantKey, &HoldRecord)| {
+        Some(TenantKey::new(&order.tenant, hold.closed_by.as_ref()?))
+    };
+    let closers = distinct(facts.holds.iter().filter_map(closer));
+    facts.keys.extend(view.keys(&closers).await?);
+
+    let (mut returned_lines, mut audited) = (Vec::new(), Vec::new());
+    for needs in needs {
+        if let Some(order) = needs.order().filter(|_| needs.returns) {
+            let ids =
+                needs.items().filter_map(|name| Some((facts.items.get(&name)?.id, name.item)));
+            returned_lines
+                .extend(ids.map(|(id, item)| ((id, order.key.clone()), (order.clone(), item))));
         }
+        if needs.audit {
+            audited.extend(needs.items());
+        }
+    }
+    let returned =
+        view.returned(&distinct(returned_lines.iter().map(|(line, _)| line.clone()))).await?;
+    let sums =
+        returned_lines.into_iter().filter_map(|(line, name)| Some((name, *returned.get(&line)?)));
+    facts.returned = sums.collect();
+    audit::for_repair(view.session, &distinct(audited.into_iter()), facts).await?;
+
+    let creates_and_holds =
+        needs.iter().any(|it| it.creates) && needs.iter().any(|it| it.hold != HoldNeed::No);
+    if creates_and_holds && facts.items.is_empty() {
+        facts.now = items::now(view.session).await?;
+    }
+    // A creation needs no such check, as its own insert will meet the newer row.
+    if view.scope == Some(Scope::Savepoint)
+        && view.session.dialect() == Dialect::Postgres
+        && !needs.iter().all(|needs| needs.creates)
+    {
+        let acted_on = needs.iter().filter(|needs| needs.hold == HoldNeed::Existing);
+        let mut orders = distinct(acted_on.filter_map(|needs| needs.order()));
+        orders.retain(|order| !facts.holds.contains_key(order) && !facts.keys.contains_key(order));
+        let is_absent =
+            |name: &&TenantItem| !facts.items.contains_key(*name) && !facts.locked.contains(*name);
+        probe::absences(view.session, &Vec::from_iter(names.iter().filter(is_absent)), &orders)
+            .await?;
     }
     Ok(())
 }

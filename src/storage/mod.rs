@@ -1,35 +1,23 @@
-//! All the SQL: load what a round needs, apply its changes, and tell faults apart.
+//! The SQL of Stockroom's tables: [`load`] what a round needs, and [`apply`] its changes.
 //!
-//! Statements are written once, over a [`Session`]. What differs between databases is in
-//! [`dialect`] and [`transaction`]; what differs between Diesel's backends is in `backend`.
+//! Each table has a file. Nothing here knows what a verb means.
 
 mod apply;
 pub mod audit;
-mod backend;
-mod batch;
-mod connect;
-mod dialect;
-mod fault;
 pub mod holds;
 pub mod items;
+pub mod lapses;
 pub mod ledger;
 mod load;
+mod memory;
 mod migrate;
-mod pool;
 pub mod probe;
 pub mod purge;
-mod renewal;
 mod returns;
-mod session;
-mod statement;
-pub mod transaction;
-pub mod url;
+mod view;
 
-pub use apply::{apply, apply_and_commit};
-pub use connect::connect;
-pub use dialect::{Dialect, Lock};
-pub use fault::{Fault, RestartWatch};
-pub use load::{Locking, Reading, load};
-pub use migrate::migrate;
-pub use pool::{Lease, Pool, PoolConnection};
-pub use session::{Session, SupportedConnection};
+pub use apply::{Write, apply, fits_one_statement};
+pub use load::{Locking, ReadPlan, load};
+pub use memory::Memory;
+pub use migrate::{migrate, or_outdated};
+pub use view::View;

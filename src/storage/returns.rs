@@ -1,59 +1,51 @@
 //! Reads and writes of `stockroom_returns`.
 
 use foldhash::HashMap;
+use smol_str::SmolStr;
 
-use super::batch::{self, Lookup};
-use super::{Fault, Lock, Session};
-use crate::ItemKey;
-use crate::rules::{Changes, Command, Facts, OrderName, Verb};
+use crate::db::batch::{self, Lookup};
+use crate::db::{Fault, Lock, Row, Session};
+use crate::rules::Changes;
 
-/// Adds up what has been returned already of each line of the returns among `commands`.
-pub fn read(
+/// An item's id, and the key of an order.
+pub type OrderLine = (i64, SmolStr);
+
+/// The units of each return of `lines`, by line and ledger version.
+pub async fn read(
     session: &mut dyn Session,
-    commands: &[&Command],
-    facts: &Facts,
+    lines: &[OrderLine],
     lock: Lock,
-) -> Result<HashMap<(OrderName, ItemKey), i64>, Fault> {
-    let mut lines = HashMap::default();
-    for command in commands.iter().filter(|command| matches!(command.verb, Verb::Return)) {
-        for name in command.names() {
-            if let Some(state) = facts.items.get(&name) {
-                let order = OrderName::new(&command.tenant, command.order_key());
-                lines.insert((state.id, command.order_key().clone()), (order, name.item));
-            }
-        }
-    }
-    let mut returned = HashMap::default();
-    if lines.is_empty() {
-        return Ok(returned);
-    }
+) -> Result<HashMap<(OrderLine, i64), i64>, Fault> {
     let lookup = Lookup {
-        select: "r.item_id, r.order_key, r.quantity",
+        select: "r.item_id, r.order_key, r.version, r.quantity",
         from: &format!("stockroom_returns r {}", session.dialect().force_index("PRIMARY")),
         columns: ["r.item_id", "r.order_key"],
         lock,
+        with_time: false,
+        is_frequent: false,
     };
-    let wanted = lines.keys().map(|(id, key)| [(*id).into(), key.as_str().into()]);
-    lookup.run(session, &wanted.collect::<Vec<_>>(), &mut |row| {
-        if let Some(line) = lines.get(&(row.int()?, row.text()?.into())) {
-            *returned.entry(line.clone()).or_default() += row.int()?;
-        }
+    let wanted: Vec<_> =
+        lines.iter().map(|(id, key)| [(*id).into(), key.as_str().into()]).collect();
+    let mut returns = HashMap::default();
+    let mut add = |row: &mut dyn Row| {
+        returns.insert(((row.int()?, row.text()?.into()), row.int()?), row.int()?);
         Ok(())
-    })?;
-    Ok(returned)
+    };
+    lookup.run(session, &wanted, &mut add).await?;
+    Ok(returns)
 }
 
-pub fn write(session: &mut dyn Session, changes: &Changes) -> Result<(), Fault> {
-    let rows = changes.entries.iter().filter_map(|entry| {
-        let command = entry.command.filter(|command| matches!(command.verb, Verb::Return))?;
-        Some([
-            command.tenant.as_str().into(),
-            command.order_key().as_str().into(),
-            changes.items[entry.slot].state.id.into(),
-            entry.after.version.into(),
-            entry.stock_change.into(),
-        ])
+pub async fn write(session: &mut dyn Session, changes: &Changes<'_>) -> Result<(), Fault> {
+    let rows = changes.returns.iter().map(|(index, units)| {
+        let entry = &changes.entries[*index];
+        let item = &changes.items[entry.slot];
+        let (tenant, version) = (item.name.tenant.as_str(), entry.after.version);
+        [tenant.into(), entry.order.into(), item.state.id.into(), version.into(), (*units).into()]
     });
-    let columns = ["tenant", "order_key", "item_id", "version", "quantity"];
-    batch::insert(session, "stockroom_returns", &columns, &rows.collect::<Vec<_>>(), "")
+    let (columns, rows) =
+        (["tenant", "order_key", "item_id", "version", "quantity"], rows.collect::<Vec<_>>());
+    batch::insert(session, "stockroom_returns", &columns, &rows, |insert| {
+        insert.uncached_on_mysql()
+    })
+    .await
 }

@@ -12,10 +12,12 @@ pub mod declaration;
 mod pooled;
 mod repository;
 mod request;
+mod shared_transaction;
 mod sql;
 mod verbs;
 
 pub use declaration::Versioned;
+pub(crate) use pooled::Tables;
 pub use repository::Repository;
 pub use request::Request;
 pub use sql::ConnectionFor;

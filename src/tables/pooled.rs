@@ -1,97 +1,122 @@
 //! A request on the pool: its turn at the row, a connection, and a commit that it may share.
 
 use std::any::TypeId;
+use std::sync::Arc;
 use std::time::Instant;
 
-use super::attempt::{Attempt, Setting};
+use super::attempt::{Attempt, Connection};
+use super::shared_transaction::SharedTransaction;
 use super::verbs::{Answer, Verb};
 use super::{Request, Versioned};
-use crate::database::{Place, Relay, Turn};
-use crate::storage::{Dialect, Fault};
-use crate::{Error, Result};
+use crate::Error;
+use crate::db::{Database, Fault, FaultKind, RowId, RowQueue, Turn, Use};
 
-/// A request's standing among its row's writers.
-pub struct Standing {
-    /// Kept from one attempt to the next, unless it was handed on.
-    pub turn: Option<Turn>,
-    /// Only a blocked thread is sure to take a relay up at once. And a request that a shared commit
-    /// has let down goes alone, so that it meets its own fate and no neighbour's.
+/// What the repositories of the host's tables on one pool share.
+pub struct Tables {
+    pub database: Arc<Database>,
+    /// Only one of a row's writers could win its version guard, so they take turns.
+    pub writers: RowQueue<SharedTransaction>,
+}
+
+impl Tables {
+    pub fn new(database: &Arc<Database>) -> Arc<Self> {
+        Arc::new(Self {
+            writers: RowQueue::new(database.settings.queue_size),
+            database: database.clone(),
+        })
+    }
+}
+
+/// Where a request stands among its row's writers.
+pub struct Writer {
+    /// Kept from one attempt to the next, unless it was passed on.
+    pub turn: Option<Turn<SharedTransaction>>,
+    /// Only a blocked thread is sure to take a transaction over at once. And after a shared commit
+    /// fails, each writer retries alone, so that it gets its own error.
     pub shares: bool,
 }
 
 impl<T: Versioned, V: Verb<T>> Request<T, V> {
-    /// A write's place among this process's writers of the row. SQLite has one line for all rows,
-    /// as it has one lock.
-    pub(super) fn join_line(&self, shares: bool) -> Result<Option<Place>> {
-        let has_row_locks = self.database.pool.dialect != Dialect::Sqlite;
-        let row = has_row_locks.then_some((TypeId::of::<T::Table>(), &self.id));
-        V::WRITES.then(|| self.database.turns.join(row, shares)).transpose()
+    /// What its writers queue for. SQLite has one queue for all rows, as it has one lock.
+    pub(super) fn row(&self) -> RowId {
+        let has_row_locks = self.tables.database.pool.dialect.has_row_locks();
+        RowId::of(has_row_locks.then_some((TypeId::of::<T::Table>(), &self.id)))
     }
 
-    pub(super) fn on_pool(mut self, mut standing: Standing, deadline: Instant) -> Answer<T, V> {
-        let database = self.database.clone();
-        database.persist(deadline, Fault::is_transient, || {
-            if standing.turn.is_none() {
-                let place = self.join_line(standing.shares);
-                match place.and_then(|place| place.map(|place| place.wait(deadline)).transpose()) {
-                    Ok(turn) => standing.turn = turn,
+    pub(super) fn on_pool(mut self, mut writer: Writer, deadline: Instant) -> Answer<T, V> {
+        let tables = self.tables.clone();
+        tables.database.settings.retry.run(deadline, Fault::is_transient, || {
+            if V::WRITES && writer.turn.is_none() {
+                match tables
+                    .writers
+                    .join(self.row(), writer.shares)
+                    .and_then(|place| place.into_turn(deadline))
+                {
+                    Ok(turn) => writer.turn = Some(turn),
                     Err(error) => return Ok(Err(error)),
                 }
             }
-            self.take_turn(&mut standing, deadline)
+            self.take_turn(&mut writer, deadline)
         })?
     }
 
-    fn take_turn(
-        &mut self,
-        standing: &mut Standing,
-        deadline: Instant,
-    ) -> Result<Answer<T, V>, Fault> {
-        let mut relay = match standing.turn.as_mut().and_then(|turn| turn.relay.take()) {
-            Some(relay) => relay,
-            None => Relay::new(self.database.lease(deadline)?),
+    fn take_turn(&mut self, writer: &mut Writer, deadline: Instant) -> Result<Answer<T, V>, Fault> {
+        let purpose = if V::WRITES { Use::Long } else { Use::Read };
+        let mut transaction = match writer.turn.as_mut().and_then(|turn| turn.payload.take()) {
+            Some(transaction) => transaction,
+            None => SharedTransaction::new(self.tables.database.pool.get(purpose, deadline)?),
         };
-        let (mut shared, earlier_writes) = (relay.is_shared(), relay.pending.writes);
-        let answer = self.attempt_in(&mut relay, deadline);
-        let wrote = relay.pending.writes > earlier_writes;
+        let (mut is_shared, earlier_writes) =
+            (transaction.is_shared(), transaction.uncommitted.writes);
+        let answer = self.attempt_in(&mut transaction, deadline);
+        let wrote = transaction.uncommitted.writes > earlier_writes;
         let outcome = answer.and_then(|answer| {
             // A refusal waits too, for it may rest on a neighbour's write.
-            relay.finish(|relay| {
-                let kept = match standing.shares {
-                    true => Turn::hand_on(&mut standing.turn, relay),
-                    false => Some(relay),
+            transaction.finish(|transaction| {
+                let kept = match writer.shares {
+                    true => Turn::pass_on(&mut writer.turn, transaction),
+                    false => Some(transaction),
                 };
-                shared |= kept.is_none();
+                is_shared |= kept.is_none();
                 kept
             })?;
             Ok(answer)
         });
-        outcome.map_err(|fault| match fault {
-            Fault::Doubt(_) if wrote => fault,
-            _ if shared => {
-                standing.shares = false;
-                Fault::Lost
+        outcome.map_err(|fault| match fault.kind {
+            FaultKind::InDoubt if wrote => fault,
+            _ if is_shared => {
+                writer.shares = false;
+                Fault::conflict()
             }
             _ => fault,
         })
     }
 
-    fn attempt_in(&mut self, relay: &mut Relay, deadline: Instant) -> Result<Answer<T, V>, Fault> {
-        let pooled = relay.lease.as_any();
-        let cast = T::CASTS.iter().find(|cast| cast(pooled).is_some());
-        let Some(connection) = cast.and_then(|cast| cast(pooled)) else {
+    fn attempt_in(
+        &mut self,
+        shared: &mut SharedTransaction,
+        deadline: Instant,
+    ) -> Result<Answer<T, V>, Fault> {
+        let (database, SharedTransaction { lease, uncommitted, .. }) =
+            (&*self.tables.database, shared);
+        let Some(cast) = T::CASTS.iter().find(|cast| cast(lease.connection().as_any()).is_some())
+        else {
             return Ok(Err(Error::ConnectionMismatch {
-                expected: self.database.pool.connection_type,
+                expected: database.pool.connection_type,
                 found: "a model that is declared for other connections",
             }));
         };
-        let attempt = Attempt::new(connection, &mut relay.pending, Setting::Pool, deadline);
-        attempt.run(&mut self.verb, &self.id).map_err(|fault| {
-            // PostgreSQL answers nothing in a failed transaction, and would seem to be dead.
-            match relay.pending.close(relay.lease.session()) {
-                Ok(()) => relay.lease.diagnose(fault),
-                Err(_) => relay.lease.diagnose(Fault::Disconnected(fault.cause())),
-            }
-        })
+        let attempt = Attempt {
+            connection: Connection::Pooled(lease, *cast),
+            uncommitted,
+            database,
+            deadline,
+        };
+        // Rolling back comes first: PostgreSQL answers nothing in a failed transaction, and would
+        // seem to be dead.
+        let outcome = attempt
+            .run(&mut self.verb, &self.id)
+            .or_else(|fault| uncommitted.finish(lease, Err(fault)));
+        outcome.map_err(|fault| lease.diagnose(fault))
     }
 }

@@ -5,9 +5,9 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use super::{Delete, Find, Insert, Modify, Request, Touch, Update, Versioned};
+use super::{Delete, Find, Insert, Modify, Request, Tables, Touch, Update, Versioned};
 use crate::builder::Build;
-use crate::database::Database;
+use crate::db::Database;
 use crate::{Builder, Error, PoolConnection, Result, Transaction};
 
 /// One of your own tables, with every write guarded by its version column.
@@ -41,7 +41,7 @@ use crate::{Builder, Error, PoolConnection, Result, Transaction};
 /// # Ok::<(), Error>(())
 /// ```
 pub struct Repository<T> {
-    database: Arc<Database>,
+    tables: Arc<Tables>,
     model: PhantomData<fn() -> T>,
 }
 
@@ -58,7 +58,7 @@ impl<T: Versioned> Repository<T> {
 
     /// A repository of another table, on this pool and with these settings.
     pub fn repository<U: Versioned>(&self) -> Repository<U> {
-        Repository::on(self.database.clone())
+        Repository::on(self.tables.clone())
     }
 
     /// Reads the row, and gives `None` if there is none.
@@ -107,8 +107,8 @@ impl<T: Versioned> Repository<T> {
     /// Reads the row, lets `change` edit it, saves it, and gives it as saved. If `change` leaves
     /// it equal to what was read, nothing is written.
     ///
-    /// When another writer gets there first, `change` runs again on a fresh read, with the row
-    /// locked. So it must be quick and have no effects, and it must not call a repository.
+    /// When another writer gets there first, even one that leaves the version alone, `change` runs
+    /// again on a fresh read, with the row locked. So it must be quick and have no effects, and it must not call a repository.
     ///
     /// # Errors
     ///
@@ -133,19 +133,17 @@ impl<T: Versioned> Repository<T> {
         E: From<Error>,
         F: FnMut(&mut C) -> Result<R, E>,
     {
-        Transaction::new(self.database.clone(), work)
+        Transaction::new(self.tables.database.clone(), work)
     }
 
     fn request<V>(&self, id: T::Id, verb: V) -> Request<T, V> {
-        let database = self.database.clone();
-        Request { database, id, verb }
+        Request { tables: self.tables.clone(), id, verb }
     }
 }
 
 impl<T> Repository<T> {
-    pub(crate) fn on(database: Arc<Database>) -> Self {
-        let model = PhantomData;
-        Self { database, model }
+    pub(crate) fn on(tables: Arc<Tables>) -> Self {
+        Self { tables, model: PhantomData }
     }
 }
 
@@ -153,13 +151,13 @@ impl<T> Build for Repository<T> {
     type Extras = ();
 
     fn build(database: Arc<Database>, (): ()) -> Result<Self> {
-        Ok(Self::on(database))
+        Ok(Self::on(Tables::new(&database)))
     }
 }
 
 impl<T> Clone for Repository<T> {
     fn clone(&self) -> Self {
-        Self::on(self.database.clone())
+        Self::on(self.tables.clone())
     }
 }
 
@@ -167,7 +165,7 @@ impl<T> fmt::Debug for Repository<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Repository")
             .field("model", &type_name::<T>())
-            .field("database", &self.database.pool.dialect.name())
+            .field("database", &self.tables.database.pool.dialect.name())
             .finish_non_exhaustive()
     }
 }

@@ -6,12 +6,11 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::pin::Pin;
 use std::sync::Arc;
 
-use super::attempt::{Attempt, Setting};
-use super::pooled::Standing;
+use super::attempt::{Attempt, Connection, Uncommitted};
+use super::pooled::Writer;
 use super::verbs::{Answer, Modify, Touch, Verb};
-use super::{ConnectionFor, Versioned};
-use crate::database::{Database, Pending};
-use crate::storage::Fault;
+use super::{ConnectionFor, Tables, Versioned};
+use crate::db::{Dialect, Fault, FaultKind, Scope, closure, offload};
 use crate::{Error, Result, telemetry};
 
 /// A call on one row, which does nothing until it is finished, in one of three ways.
@@ -26,7 +25,7 @@ use crate::{Error, Result, telemetry};
 /// fails with [`Error::OutcomeUnknown`].
 #[must_use = "a request does nothing until `.run()`, `.await` or `.run_on(..)`"]
 pub struct Request<T: Versioned, V> {
-    pub(super) database: Arc<Database>,
+    pub(super) tables: Arc<Tables>,
     pub(super) id: T::Id,
     pub(super) verb: V,
 }
@@ -34,48 +33,58 @@ pub struct Request<T: Versioned, V> {
 impl<T: Versioned, V: Verb<T>> Request<T, V> {
     /// Blocks until the request is committed, refused, or past its deadline.
     pub fn run(self) -> Result<V::Output, V::Error> {
-        let deadline = self.database.deadline();
-        let (turn, shares) = (None, true);
-        reported(self.on_pool(Standing { turn, shares }, deadline))
+        let deadline = self.tables.database.deadline();
+        reported(self.on_pool(Writer { turn: None, shares: true }, deadline))
     }
 
     /// Runs the request on `connection`, so that it commits with the caller's open transaction.
     /// If there is none, it commits by itself.
     ///
     /// In a transaction it is tried once: `modify` and `touch` lock the row as they read it, and a
-    /// deadlock or a stale snapshot is [`Error::RestartTransaction`]. It waits for a lock for as
-    /// long as the connection's own settings say.
+    /// deadlock or a stale snapshot is [`Error::RestartTransaction`]. A wait for a lock ends at the
+    /// deadline, or at the connection's own timeout if that is shorter.
+    ///
+    /// `find`, and outside a transaction `update` and `delete`, are one statement like any of the
+    /// caller's own, under the connection's settings.
     pub fn run_on(mut self, connection: &mut impl ConnectionFor<T>) -> Result<V::Output, V::Error> {
-        reported(self.on_connection(connection))
+        reported(self.on_connection(connection).inspect_err(closure::note_error))
     }
 
     fn on_connection(&mut self, connection: &mut dyn ConnectionFor<T>) -> Answer<T, V> {
-        let (database, session) = (&self.database, connection.session());
+        let (tables, session) = (self.tables.clone(), connection.session());
+        let database = &*tables.database;
         let (expected, found) = (database.pool.dialect.name(), session.dialect().name());
         if expected != found {
             return Err(Error::ConnectionMismatch { expected, found });
         }
-        let setting = match session.in_transaction().map_err(|fault| fault.into_error(None))? {
-            true => Setting::Transaction,
-            false => Setting::Autocommit,
-        };
-        // We cannot replace this connection, nor restart a transaction on it.
-        let may_pass = |fault: &Fault| {
-            setting == Setting::Autocommit
-                && fault.is_transient()
-                && !matches!(fault, Fault::Disconnected(_))
-        };
+        let is_in_hosts = session.in_transaction().map_err(|fault| fault.into_error(None))?;
+        let rows = Vec::from_iter(V::WRITES.then(|| self.row()));
+        let _places = closure::queue_for(rows).map_err(|fault| fault.into_error(None))?;
         let deadline = database.deadline();
-        database.persist(deadline, may_pass, || {
-            let mut pending = Pending::default();
-            let outcome = catch_unwind(AssertUnwindSafe(|| {
-                let attempt = Attempt::new(connection, &mut pending, setting, deadline);
-                let answer = attempt.run(&mut self.verb, &self.id)?;
-                pending.commit(connection.session()).map(|()| answer)
-            }));
-            // If this fails, so has the connection, and its owner will find that out.
-            let _ = pending.close(connection.session());
-            outcome.unwrap_or_else(|panic| resume_unwind(panic))
+        database.settings.retry.run(deadline, Fault::is_transient, || {
+            let uncommitted = &mut Uncommitted::default();
+            let attempt = Attempt {
+                connection: Connection::Callers(connection),
+                uncommitted,
+                database,
+                deadline,
+            };
+            let outcome = catch_unwind(AssertUnwindSafe(|| attempt.run(&mut self.verb, &self.id)));
+            let outcome = outcome.unwrap_or_else(|panic| {
+                uncommitted.abandon(connection.session());
+                resume_unwind(panic)
+            });
+            let may_retry = match uncommitted.scope() {
+                Some(scope) => scope == Scope::Own,
+                // On MySQL, a lone statement's failure may have ended a transaction that SQL began.
+                None => !is_in_hosts && database.pool.dialect != Dialect::Mysql,
+            };
+            // We cannot replace this connection, nor restart a transaction on it.
+            uncommitted.finish(connection.session(), outcome).or_else(|fault| match fault.kind {
+                FaultKind::Disconnected => Ok(Err(fault.into_error(None))),
+                _ if may_retry => Err(fault),
+                _ => Ok(Err(fault.into_error(None))),
+            })
         })?
     }
 }
@@ -111,16 +120,17 @@ where
 
     fn into_future(self) -> Self::IntoFuture {
         let answer = async move {
-            let database = self.database.clone();
-            let deadline = database.deadline();
-            let shares = false;
-            // Waiting here, a hot row's callers take no threads from the other rows'.
-            let turn = match self.join_line(shares)? {
-                Some(place) => Some(place.reached(deadline).await?),
-                None => None,
-            };
-            let work = move || self.on_pool(Standing { turn, shares }, deadline);
-            database.offload_until(deadline, work).await?
+            let (tables, row) = (self.tables.clone(), self.row());
+            let deadline = tables.database.deadline();
+            let work = move |turn| self.on_pool(Writer { turn, shares: false }, deadline);
+            if !V::WRITES {
+                return tables.database.read_threads.run(deadline, || work(None)).await?;
+            }
+            // It gets a thread only with its turn, so a hot row takes none from the other rows.
+            let (task, outcome) = offload::task(deadline, |turn| work(Some(turn)));
+            let threads = tables.database.write_threads.clone();
+            tables.writers.join_with(row, move |turn| threads.start(task, turn))?;
+            outcome.await?
         };
         Box::pin(async move { reported(answer.await) })
     }

@@ -17,7 +17,7 @@ use diesel::{AsChangeset, Column, Insertable, QueryResult, Selectable, Table, ds
 use super::Versioned;
 use super::changeset::Assignments;
 use crate::SupportedConnection;
-use crate::storage::{Dialect, Fault, Lock, Session};
+use crate::db::{Dialect, Fault, Lock, Session, forget_statements};
 use Part::{Fragment, Name, Number, Text};
 
 /// A Diesel connection that can store the model `T`: plain, pooled or wrapped.
@@ -79,9 +79,12 @@ where
         let select = [Text("SELECT "), Fragment(&columns), Text(" FROM "), Fragment(&table)];
         let filter = [Text(" WHERE "), Fragment(&key), Text(" "), Text(dialect.lock(lock))];
         let clauses = [&select[..], &filter];
-        let mut rows = self.load(Statement::<DB, Selected<T, DB>>(&clauses, PhantomData))?;
-        let row = rows.next().transpose()?.map(|row| T::build_from_row(&row));
-        Ok(row.transpose().map_err(diesel::result::Error::DeserializationError)?)
+        let mut read = || {
+            let mut rows = self.load(Statement::<DB, Selected<T, DB>>(&clauses, PhantomData))?;
+            let row = rows.next().transpose()?.map(|row| T::build_from_row(&row));
+            row.transpose().map_err(diesel::result::Error::DeserializationError)
+        };
+        Ok(read().inspect_err(|_| forget_statements(self))?)
     }
 
     fn insert_row(&mut self, row: &T) -> Result<(), Fault> {

@@ -5,8 +5,8 @@ use std::any::type_name;
 use super::Versioned;
 use super::attempt::Attempt;
 use super::sql::Write;
-use crate::storage::Fault;
-use crate::{Error, Subject};
+use crate::db::{Fault, FaultKind};
+use crate::{Error, Subject, telemetry};
 
 /// No other crate can name this trait, which seals it.
 pub trait Verb<T: Versioned> {
@@ -68,7 +68,7 @@ impl<T: Versioned> Verb<T> for Insert<T> {
     fn attempt(&mut self, table: &mut Attempt<T>, id: &T::Id) -> Outcome<()> {
         match table.insert(&self.0) {
             // The duplicate may be in another unique column instead.
-            Err(Fault::Duplicate(_)) if table.read_latest(id)?.is_some() => {
+            Err(Fault { kind: FaultKind::Duplicate, .. }) if table.read_latest(id)?.is_some() => {
                 let subject = subject::<T>(id);
                 Err(Error::AlreadyExists { subject }.into())
             }
@@ -118,39 +118,19 @@ impl<T: Versioned> Verb<T> for Delete<T> {
 #[derive(Debug)]
 pub struct Touch<T: Versioned> {
     pub(super) expected: Option<T::Version>,
-    /// Whether an earlier attempt came as far as its write, and so lost to somebody.
-    contended: bool,
 }
 
 impl<T: Versioned> Touch<T> {
     pub(super) fn new() -> Self {
-        Self { expected: None, contended: false }
+        Self { expected: None }
     }
 
-    fn read<E>(&self, table: &mut Attempt<T>, id: &T::Id) -> Outcome<T, E> {
-        let row = found(table.read_to_write(id, self.contended)?, id)?;
+    fn check(&self, row: Option<T>, id: &T::Id) -> Result<T, Error> {
+        let row = found(row, id)?;
         match self.expected {
-            Some(expected) if expected != row.read_version() => Err(conflict(row, id).into()),
+            Some(expected) if expected != row.read_version() => Err(conflict(row, id)),
             _ => Ok(row),
         }
-    }
-
-    fn write<E>(
-        &mut self,
-        table: &mut Attempt<T>,
-        id: &T::Id,
-        row: &T,
-        write: Write<T>,
-    ) -> Outcome<T, E> {
-        let next = raised(row, id)?;
-        self.contended = true;
-        if table.write(id, row.read_version(), write)? {
-            return Ok(next);
-        }
-        if self.expected.is_some() {
-            return Err(conflict(found(table.read_latest(id)?, id)?, id).into());
-        }
-        Err(Fault::Lost.into())
     }
 }
 
@@ -159,8 +139,22 @@ impl<T: Versioned> Verb<T> for Touch<T> {
     type Error = Error;
 
     fn attempt(&mut self, table: &mut Attempt<T>, id: &T::Id) -> Outcome<T> {
-        let row = self.read(table, id)?;
-        self.write(table, id, &row, Write::Touch)
+        let row = self.check(table.lock(id)?, id)?;
+        write_locked(table, id, &row, Write::Touch)
+    }
+}
+
+/// The version guard stays on, as a lock does not reach the other nodes of a Galera cluster.
+fn write_locked<T: Versioned, E>(
+    table: &mut Attempt<T>,
+    id: &T::Id,
+    row: &T,
+    write: Write<T>,
+) -> Outcome<T, E> {
+    let next = raised(row, id)?;
+    match table.write(id, row.read_version(), write)? {
+        true => Ok(next),
+        false => Err(Fault::conflict().into()),
     }
 }
 
@@ -181,18 +175,30 @@ where
     type Error = E;
 
     fn attempt(&mut self, table: &mut Attempt<T>, id: &T::Id) -> Outcome<T, E> {
-        let before = self.touch.read(table, id)?;
-        let mut row = before.clone();
-        (self.change)(&mut row).map_err(Failure::Declined)?;
-        if row.read_key() != before.read_key() || row.read_version() != before.read_version() {
-            let subject = subject::<T>(id);
-            let problem = format!("the closure changed the key or the version of {subject}");
-            return Err(Error::invalid(problem).into());
+        let (read, mut is_locked) = table.read_for_closure(id)?;
+        let mut before = self.touch.check(read, id)?;
+        loop {
+            let mut row = before.clone();
+            (self.change)(&mut row).map_err(Failure::Declined)?;
+            if row.read_key() != before.read_key() || row.read_version() != before.read_version() {
+                let subject = subject::<T>(id);
+                let problem = format!("the closure changed the key or the version of {subject}");
+                return Err(Error::invalid(problem).into());
+            }
+            if row == before {
+                return Ok(row);
+            }
+            // The whole row is compared, since plain SQL may leave the version alone.
+            if !std::mem::replace(&mut is_locked, true) {
+                let current = self.touch.check(table.lock(id)?, id)?;
+                if current != before {
+                    telemetry::conflict();
+                    before = current;
+                    continue;
+                }
+            }
+            return write_locked(table, id, &row, Write::Update(&row));
         }
-        if row == before {
-            return Ok(row);
-        }
-        self.touch.write(table, id, &row, Write::Update(&row))
     }
 }
 

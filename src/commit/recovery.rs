@@ -1,0 +1,111 @@
+//! What follows a failed attempt at a round.
+
+use crate::db::{Fault, FaultKind, Scope, Wait};
+use crate::storage::{Locking, ReadPlan};
+
+/// Attempts in a row, without a pause. One call can meet a lost guard, a taken name and a taken key.
+const ATTEMPTS: u32 = 4;
+
+/// After this many pauses, a fault that usually passes is suspected of being one call's.
+const SUSPECT_AFTER: u32 = 3;
+
+/// The same for deadlocks, which are common among the nodes of a Galera cluster.
+const SUSPECT_DEADLOCKS_AFTER: u32 = 8;
+
+/// How to attempt a round.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Strategy {
+    pub read: ReadPlan,
+    pub wait: Wait,
+    /// Whether a write is known to have waited for somebody's uncommitted key or item.
+    pub expects_duplicates: bool,
+    /// The attempts so far, since the last pause.
+    pub attempts: u32,
+}
+
+impl Strategy {
+    pub fn new(locking: Locking, keys: bool, wait: Wait) -> Self {
+        Self { read: ReadPlan { locking, keys }, wait, expects_duplicates: false, attempts: 0 }
+    }
+}
+
+/// An attempt that did not go through. Unless it is in doubt, it has left nothing behind.
+#[derive(Clone, Debug)]
+pub struct Failure {
+    pub fault: Fault,
+    pub stage: Stage,
+    pub scope: Scope,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stage {
+    Read,
+    Write,
+    /// One of the calls had timed out by the time that the commit was due.
+    Withdrawn,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Next {
+    /// At once, with the strategy as it is now.
+    Retry,
+    /// After a pause.
+    Pause,
+    /// Find the calls that cause it. They are then paused, or else they fail.
+    Isolate {
+        may_pass: bool,
+    },
+    Fail(FaultKind),
+}
+
+/// Decides what follows `failure`, when its calls have had `pauses` pauses before.
+pub fn next_step(
+    failure: &Failure,
+    strategy: &mut Strategy,
+    pauses: u32,
+    has_row_locks: bool,
+) -> Next {
+    use FaultKind::{
+        Conflict, Disconnected, Duplicate, InDoubt, LockTimeout, NoSchema, Other, Restart,
+    };
+
+    strategy.attempts += 1;
+    let may_retry = strategy.attempts < ATTEMPTS;
+    let is_hosts = failure.scope == Scope::Savepoint;
+    let every = |count| {
+        if pauses % count == count - 1 { Next::Isolate { may_pass: true } } else { Next::Pause }
+    };
+    match (failure.fault.kind, failure.stage) {
+        (_, Stage::Withdrawn) => {
+            if may_retry {
+                Next::Retry
+            } else {
+                Next::Pause
+            }
+        }
+        // Reading the keys and items again will show whose it is.
+        (Duplicate, _) if may_retry => {
+            strategy.read.keys = true;
+            Next::Retry
+        }
+        (Conflict | Restart | LockTimeout, _) if strategy.read.locking == Locking::None => {
+            strategy.read.locking = Locking::Free;
+            Next::Retry
+        }
+        // The host's snapshot hides the other row.
+        (Duplicate, _) if is_hosts => Next::Fail(Restart),
+        // A SQLite transaction that has read cannot get the lock by waiting.
+        (LockTimeout, _) if is_hosts && !has_row_locks => Next::Fail(Restart),
+        (kind, _) if is_hosts => Next::Fail(kind),
+        (NoSchema, _) => Next::Fail(NoSchema),
+        (Duplicate | Other, _) => Next::Isolate { may_pass: false },
+        // The rows were ours, so somebody's uncommitted key is in the way of one of the calls.
+        (LockTimeout, Stage::Write) if has_row_locks => {
+            strategy.expects_duplicates = true;
+            Next::Isolate { may_pass: true }
+        }
+        (LockTimeout, _) | (Disconnected, Stage::Read) => Next::Pause,
+        (Conflict | InDoubt | Disconnected, _) => every(SUSPECT_AFTER),
+        (Restart, _) => every(SUSPECT_DEADLOCKS_AFTER),
+    }
+}

@@ -1,0 +1,192 @@
+//! Statements over many rows.
+//!
+//! PostgreSQL takes one array for each column, so one prepared statement serves any number of
+//! rows. The others need a placeholder for each value. SQLite's batches come in powers of two,
+//! which keeps the number of prepared statements small. MySQL prepares each batch anew.
+
+use super::session::OnRow;
+use super::statement::{Statement, Value};
+use super::{Dialect, Fault, Lock, Session};
+
+/// The most rows in a write that has a placeholder for each value.
+const MAX_ROWS: usize = 256;
+
+/// The most rows in such a read. Three values each stay within SQLite's 32,766.
+const MAX_LOOKUP_ROWS: usize = 10_000;
+
+/// The values of one row, in the order of its columns.
+pub type Values<'a, const N: usize> = [Value<'a>; N];
+
+/// Splits `rows` into batches of at most `max` rows, each a power of two.
+fn powers_of_two<T>(mut rows: &[T], max: usize) -> impl Iterator<Item = &[T]> {
+    std::iter::from_fn(move || rows.split_off(..1 << rows.len().min(max).checked_ilog2()?))
+}
+
+/// Splits `rows` into what one statement can write.
+pub fn batches<T>(dialect: Dialect, rows: &[T]) -> Vec<&[T]> {
+    match dialect {
+        Dialect::Postgres if !rows.is_empty() => vec![rows],
+        Dialect::Sqlite => powers_of_two(rows, MAX_ROWS).collect(),
+        _ => rows.chunks(MAX_ROWS).collect(),
+    }
+}
+
+/// A statement whose text depends on its number of `rows`.
+fn sized<'a>(sql: String, values: Vec<Value<'a>>, rows: usize) -> Statement<'a> {
+    match rows {
+        1 => Statement::new(sql, values),
+        2..=MAX_ROWS => Statement::new(sql, values).uncached_on_mysql(),
+        _ => Statement::new(sql, values).uncached(),
+    }
+}
+
+/// A table named `alias`, for a `FROM` clause, that holds the first `columns` of `rows`.
+pub fn table<'a, const N: usize>(
+    dialect: Dialect,
+    alias: &str,
+    columns: &[&str],
+    rows: &[Values<'a, N>],
+) -> Statement<'a> {
+    if dialect == Dialect::Postgres && rows.len() > 1 {
+        // The subqueries hide the arrays' sizes, or small batches would be planned anew each time.
+        // In a `FROM` clause, `unnest` would first copy each array into a temporary table.
+        let arrays = columns.join(", unnest((SELECT ?)) AS ");
+        let sql = format!("(SELECT unnest((SELECT ?)) AS {arrays}) {alias}");
+        let column =
+            |index: usize| Value::Array(rows.iter().map(|row| row[index].clone()).collect());
+        return Statement::new(sql, (0..columns.len()).map(column).collect::<Vec<_>>());
+    }
+    let first = columns.join(", ? AS ");
+    let others =
+        format!(" UNION ALL SELECT ?{}", ", ?".repeat(columns.len() - 1)).repeat(rows.len() - 1);
+    let sql = format!("(SELECT ? AS {first}{others}) {alias}");
+    sized(sql, flatten(rows, columns.len()), rows.len())
+}
+
+fn flatten<'a, const N: usize>(rows: &[Values<'a, N>], columns: usize) -> Vec<Value<'a>> {
+    let mut values = Vec::with_capacity(rows.len() * columns);
+    rows.iter().for_each(|row| values.extend_from_slice(&row[..columns]));
+    values
+}
+
+/// `(?, ?), (?, ?)` for two rows of two columns.
+pub fn placeholders(columns: usize, rows: usize) -> String {
+    let row = format!("(?{})", ", ?".repeat(columns - 1));
+    vec![row.as_str(); rows].join(", ")
+}
+
+/// An `INSERT` of the first `columns` of one batch. A `constant` column is the same in all rows.
+pub fn insert_statement<'a, const N: usize>(
+    dialect: Dialect,
+    into: &str,
+    columns: &[&str],
+    rows: &[Values<'a, N>],
+    constant: Option<(&str, Value<'a>)>,
+) -> Statement<'a> {
+    let (name, value) = constant.unzip();
+    let names = name.iter().chain(columns).copied().collect::<Vec<_>>();
+    let insert = format!("INSERT INTO {into} ({})", names.join(", "));
+    if dialect == Dialect::Postgres {
+        let source = table(dialect, "r", columns, rows);
+        let select = if value.is_some() { "?, *" } else { "*" };
+        let values: Vec<_> = value.into_iter().chain(source.values).collect();
+        return Statement::new(format!("{insert} SELECT {select} FROM {}", source.sql), values);
+    }
+    let mut values = Vec::with_capacity(rows.len() * names.len());
+    rows.iter().for_each(|row| values.extend(value.iter().chain(&row[..columns.len()]).cloned()));
+    sized(format!("{insert} VALUES {}", placeholders(names.len(), rows.len())), values, rows.len())
+}
+
+/// Inserts `rows`. `finish` may add to each statement.
+pub async fn insert<const N: usize>(
+    session: &mut dyn Session,
+    into: &str,
+    columns: &[&str; N],
+    rows: &[Values<'_, N>],
+    finish: impl Fn(Statement) -> Statement + Sync,
+) -> Result<(), Fault> {
+    let dialect = session.dialect();
+    for batch in batches(dialect, rows) {
+        session.execute(&finish(insert_statement(dialect, into, columns, batch, None))).await?;
+    }
+    Ok(())
+}
+
+/// Finds the rows whose `columns`, a prefix of an index, equal any of the wanted values.
+pub struct Lookup<'s, const N: usize> {
+    pub select: &'s str,
+    pub from: &'s str,
+    pub columns: [&'s str; N],
+    pub lock: Lock,
+    /// Whether to add the clock as the last column, read after any wait for the row.
+    pub with_time: bool,
+    /// Whether a sale needs it, which earns it a place in MySQL's cache.
+    pub is_frequent: bool,
+}
+
+impl<const N: usize> Lookup<'_, N> {
+    /// Rows are locked in the order of `wanted`, which must be sorted like the index.
+    pub async fn run(
+        &self,
+        session: &mut dyn Session,
+        wanted: &[Values<'_, N>],
+        on_row: &mut OnRow<'_>,
+    ) -> Result<(), Fault> {
+        let dialect = session.dialect();
+        let size = match (dialect, self.lock) {
+            (Dialect::Postgres, _) => usize::MAX,
+            // Given a longer list, MySQL may give up on the index and lock unrelated rows.
+            (Dialect::Mysql, lock) if lock != Lock::None => MAX_ROWS,
+            _ => MAX_LOOKUP_ROWS,
+        };
+        for batch in wanted.chunks(size) {
+            let mut statement = self.statement(dialect, batch);
+            if dialect == Dialect::Mysql && !self.is_frequent {
+                statement = statement.uncached();
+            }
+            session.query(&statement, on_row).await?;
+        }
+        Ok(())
+    }
+
+    fn statement<'a>(&self, dialect: Dialect, wanted: &[Values<'a, N>]) -> Statement<'a> {
+        let Self { select, from, .. } = self;
+        let (columns, lock) = (self.columns.join(", "), dialect.lock(self.lock));
+        let time = if self.with_time { format!(", {}", dialect.now()) } else { String::new() };
+        if dialect == Dialect::Postgres {
+            let names = self.columns.map(|column| column.replace('.', "_"));
+            let mut rows = table(dialect, "wanted", &names.each_ref().map(String::as_str), wanted);
+            // `OFFSET 0` keeps this one index probe for each wanted row. The clock is outside it,
+            // because a query computes its columns before it waits for the lock.
+            rows.sql = format!(
+                "SELECT found.*{time} FROM {}, LATERAL (
+                     SELECT {select} FROM {from} WHERE ({columns}) = ({}) OFFSET 0 {lock}) found",
+                rows.sql,
+                names.join(", ")
+            );
+            return rows;
+        }
+        let count = match dialect {
+            Dialect::Sqlite if wanted.len() <= MAX_ROWS => wanted.len().next_power_of_two(),
+            _ => wanted.len(),
+        };
+        let values = wanted.iter().cycle().take(count).flatten().cloned().collect();
+        let list = placeholders(N, count);
+        let matches = match dialect {
+            _ if count == 1 && self.lock != Lock::Skip => format!("= {list}"),
+            // SQLite scans the table for a bare list of rows.
+            Dialect::Sqlite => format!("IN (SELECT * FROM (VALUES {list}))"),
+            _ => format!("IN ({list})"),
+        };
+        let prefix = match (dialect, self.lock) {
+            // Under a lock wait of zero, MariaDB fails at a locked row instead of skipping it.
+            (Dialect::Mysql, Lock::Skip) => {
+                "/*M! SET STATEMENT innodb_lock_wait_timeout = 1 FOR */ "
+            }
+            _ => "",
+        };
+        let sql =
+            format!("{prefix}SELECT {select}{time} FROM {from} WHERE ({columns}) {matches} {lock}");
+        sized(sql, values, count)
+    }
+}

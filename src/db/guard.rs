@@ -1,0 +1,270 @@
+//! The transaction guard: the one place that begins, bounds, commits and rolls back.
+
+use std::sync::LazyLock;
+use std::time::{Duration, Instant};
+
+use super::guard_sql::{self, GuardSql, Work};
+use super::row_queue::Place;
+use super::{Dialect, Fault, FaultKind, Pool, RowQueue, Scope, Session, Statement, Wait};
+
+/// SQLite has no queue for its one write lock, so the writers of this process form one.
+static SQLITE_WRITERS: LazyLock<RowQueue> = LazyLock::new(|| RowQueue::new(usize::MAX));
+
+/// How long a writer waits for its turn, and then for the lock, before it lets others try.
+const SQLITE_WAIT: Duration = Duration::from_secs(1);
+
+/// How long a caller's connection waits for its turn. It may have the lock already.
+const SQLITE_CALLERS_WAIT: Duration = Duration::from_millis(10);
+
+/// An open transaction, or a savepoint if the connection was in a transaction already.
+///
+/// Ending it takes the connection and may wait, so dropping it cannot.
+#[must_use = "end it with `finish` or `roll_back`"]
+pub struct Guard {
+    sql: GuardSql,
+    _sqlite_turn: Option<Place>,
+}
+
+impl Guard {
+    /// For Stockroom's own statements.
+    pub async fn begin(pool: &Pool, session: &mut dyn Session, wait: Wait) -> Result<Self, Fault> {
+        Self::open(pool, session, Work::Ours, wait).await
+    }
+
+    /// For a host's closure, or a migration.
+    pub async fn begin_for_host(
+        pool: &Pool,
+        session: &mut dyn Session,
+        wait: Wait,
+    ) -> Result<Self, Fault> {
+        Self::open(pool, session, Work::Hosts, wait).await
+    }
+
+    pub fn scope(&self) -> Scope {
+        self.sql.scope
+    }
+
+    /// Commits if `outcome` is a success, and otherwise rolls back.
+    pub async fn finish<T>(
+        self,
+        session: &mut dyn Session,
+        outcome: Result<T, Fault>,
+    ) -> Result<T, Fault> {
+        let fault = match outcome {
+            Ok(value) => match self.commit(session).await {
+                Ok(()) => return Ok(value),
+                Err(fault) => fault,
+            },
+            Err(fault) => fault,
+        };
+        self.roll_back(session, Err(fault)).await
+    }
+
+    /// Undoes the scope, and passes `outcome` on. If that fails, so has the connection or the
+    /// host's whole transaction, and the fault says which.
+    pub async fn roll_back<T>(
+        self,
+        session: &mut dyn Session,
+        outcome: Result<T, Fault>,
+    ) -> Result<T, Fault> {
+        let Err(failure) = self.undo(session).await else {
+            return outcome;
+        };
+        let fault = outcome.err().unwrap_or(failure);
+        Err(match self.sql.scope {
+            _ if fault.kind == FaultKind::InDoubt => fault,
+            // An earlier error has failed PostgreSQL's transaction. A restart would meet it again.
+            _ if fault.sqlstate() == "25P02" => fault,
+            Scope::Own => fault.becomes(FaultKind::Disconnected),
+            Scope::Savepoint => fault.becomes(FaultKind::Restart),
+        })
+    }
+
+    async fn open(
+        pool: &Pool,
+        session: &mut dyn Session,
+        work: Work,
+        wait: Wait,
+    ) -> Result<Self, Fault> {
+        let is_open = session.in_transaction()?
+            || session.is_callers() && guard_sql::finds_transaction(session).await?;
+        let scope = if is_open { Scope::Savepoint } else { Scope::Own };
+        let server = pool.server(session).await?;
+        let _sqlite_turn = sqlite_turn(pool, session.is_callers() || is_open, wait)?;
+        let sql = GuardSql { dialect: session.dialect(), server, scope, work, wait };
+        let mut guard = Self { sql, _sqlite_turn };
+        if !is_open {
+            match guard.begin_transaction(session).await {
+                Ok(()) => return Ok(guard),
+                Err(fault) if !guard_sql::is_already_open(&fault) => {
+                    return guard.roll_back(session, Err(fault)).await;
+                }
+                Err(_) if !session.is_callers() => return Err(guard_sql::untracked_transaction()),
+                Err(_) => guard.restore_mysql(session).await?,
+            }
+            guard.sql.scope = Scope::Savepoint;
+        }
+        match guard.begin_savepoint(session).await {
+            Ok(()) => Ok(guard),
+            Err(fault) => guard.roll_back(session, Err(fault)).await,
+        }
+    }
+
+    async fn begin_transaction(&self, session: &mut dyn Session) -> Result<(), Fault> {
+        let sql = self.sql.begin();
+        let give_up =
+            Instant::now() + SQLITE_WAIT.min(self.sql.wait.duration().max(SQLITE_WAIT / 10));
+        loop {
+            match session.begin(&sql).await {
+                // Holding on to the turn is what gets us the lock between two of the host's writes.
+                Err(fault) if self.waits_for_sqlite(&fault) && Instant::now() < give_up => {
+                    std::thread::sleep(Duration::from_millis(1));
+                }
+                outcome => return outcome,
+            }
+        }
+    }
+
+    fn waits_for_sqlite(&self, fault: &Fault) -> bool {
+        self.sql.dialect == Dialect::Sqlite && fault.kind == FaultKind::LockTimeout
+    }
+
+    async fn begin_savepoint(&self, session: &mut dyn Session) -> Result<(), Fault> {
+        let (savepoint, settings) =
+            (format!("SAVEPOINT {}", self.sql.name()), self.sql.change_settings());
+        match self.sql.dialect {
+            Dialect::Postgres => session.script(&format!("{savepoint}; {settings}")).await,
+            // A Galera node can end a transaction silently between two statements of one script.
+            Dialect::Mysql => {
+                session.script(&settings).await?;
+                self.run_on_mysql(session, savepoint, self.sql.server.is_mariadb).await
+            }
+            Dialect::Sqlite => session.script(&savepoint).await,
+        }
+    }
+
+    async fn commit(&self, session: &mut dyn Session) -> Result<(), Fault> {
+        if self.sql.scope == Scope::Savepoint {
+            return self.release_savepoint(session).await;
+        }
+        if self.sql.work == Work::Hosts {
+            self.check_still_open(session).await?;
+        }
+        session.commit().await.map_err(Fault::at_commit)?;
+        // A Galera node may give the news of a conflict with the next statement.
+        self.restore_mysql(session).await.map_err(|fault| fault.becomes(FaultKind::InDoubt))
+    }
+
+    async fn release_savepoint(&self, session: &mut dyn Session) -> Result<(), Fault> {
+        let release = format!("RELEASE SAVEPOINT {}", self.sql.name());
+        match self.sql.dialect {
+            Dialect::Postgres => {
+                session.script(&format!("{}; {release}", self.sql.restore_settings())).await
+            }
+            Dialect::Mysql => {
+                self.restore_mysql(session).await?;
+                self.run_on_mysql(session, release, self.sql.server.is_mariadb).await
+            }
+            Dialect::Sqlite => session.script(&release).await,
+        }
+    }
+
+    /// After a closure has swallowed an error that ended its transaction, `COMMIT` reports success.
+    async fn check_still_open(&self, session: &mut dyn Session) -> Result<(), Fault> {
+        let (check, kind) = match self.sql.dialect {
+            Dialect::Postgres => ("SELECT 1".to_owned(), FaultKind::Other),
+            // On these, the closure may have committed.
+            _ => (format!("RELEASE SAVEPOINT {}", self.sql.name()), FaultKind::InDoubt),
+        };
+        session.script(&check).await.map_err(|fault| {
+            let has_ended = ["25P02", "42000"].contains(&fault.sqlstate().as_str())
+                || fault.says("no such savepoint");
+            let problem = "the closure has ended its own transaction, by an error that it ignored, \
+                           a COMMIT, or DDL on MySQL";
+            if has_ended { Fault::new(kind, format!("{problem} ({})", fault.cause)) } else { fault }
+        })
+    }
+
+    async fn undo(&self, session: &mut dyn Session) -> Result<(), Fault> {
+        let name = self.sql.name();
+        match (self.sql.dialect, self.sql.scope) {
+            (Dialect::Postgres, Scope::Own) => session.roll_back().await,
+            (Dialect::Mysql, Scope::Own) => {
+                // On Galera, any statement may bring the news of a conflict, and is then not run.
+                if session.roll_back().await.is_err() {
+                    session.script("ROLLBACK").await?;
+                }
+                self.restore_mysql_or_discard(session).await
+            }
+            (Dialect::Sqlite, Scope::Own) => {
+                // This fails only when there is no transaction: it never began, or undid itself.
+                let _ = session.roll_back().await;
+                Ok(())
+            }
+            (Dialect::Postgres | Dialect::Sqlite, Scope::Savepoint) => {
+                session.script(&format!("ROLLBACK TO {name}; RELEASE {name}")).await
+            }
+            (Dialect::Mysql, Scope::Savepoint) => {
+                let restored = self.restore_mysql_or_discard(session).await;
+                let undone = restored.and(session.script(&format!("ROLLBACK TO {name}")).await);
+                if undone.is_err() {
+                    // The server has ended the host's transaction. If the host carried on
+                    // regardless, each of its writes would commit alone. This makes them fail.
+                    session.script("ROLLBACK; START TRANSACTION READ ONLY").await?;
+                }
+                undone
+            }
+        }
+    }
+
+    async fn restore_mysql(&self, session: &mut dyn Session) -> Result<(), Fault> {
+        match self.sql.dialect {
+            Dialect::Mysql => self.run_on_mysql(session, self.sql.restore_settings(), true).await,
+            _ => Ok(()),
+        }
+    }
+
+    async fn restore_mysql_or_discard(&self, session: &mut dyn Session) -> Result<(), Fault> {
+        if self.restore_mysql(session).await.is_ok() {
+            return Ok(());
+        }
+        self.restore_mysql(session).await.inspect_err(|_| session.discard())
+    }
+
+    /// Prepared, a statement takes one round trip where a script takes three.
+    async fn run_on_mysql(
+        &self,
+        session: &mut dyn Session,
+        sql: String,
+        prepare: bool,
+    ) -> Result<(), Fault> {
+        let statement = Statement::new(sql, []);
+        if prepare {
+            match session.execute(&statement).await {
+                // The server may have all the prepared statements that it allows.
+                Err(fault) if fault.sqlstate() == "42000" => {}
+                outcome => return outcome.map(drop),
+            }
+        }
+        session.script(&statement.sql).await
+    }
+}
+
+/// Joins the queue of SQLite's writers. One that `may_have_lock` goes on without its turn, but keeps
+/// its place, so that those behind it hold back.
+fn sqlite_turn(pool: &Pool, may_have_lock: bool, wait: Wait) -> Result<Option<Place>, Fault> {
+    if pool.dialect != Dialect::Sqlite || may_have_lock && super::closure::is_running() {
+        return Ok(None);
+    }
+    let longest = match wait {
+        _ if may_have_lock => SQLITE_CALLERS_WAIT,
+        Wait::Each(_) => SQLITE_WAIT,
+        Wait::Until(_) => wait.duration(),
+    };
+    let mut place = SQLITE_WRITERS.join(pool.file, false).ok();
+    let has_turn = place.as_mut().is_some_and(|place| place.wait(Instant::now() + longest));
+    match has_turn || may_have_lock {
+        true => Ok(place),
+        false => Err(Fault::new(FaultKind::LockTimeout, "another writer has the database")),
+    }
+}

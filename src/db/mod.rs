@@ -1,0 +1,161 @@
+//! Connections and transactions, for any table.
+//!
+//! | Files | Job |
+//! |---|---|
+//! | `url`, `password`, `connect`, `server` | opening and checking a connection |
+//! | `pool`, `lease` | sharing the connections |
+//! | `session`, `statement`, `batch`, `backend`, `dialect` | one way to run SQL on every backend |
+//! | `guard`, `guard_sql` | beginning, bounding and ending a transaction |
+//! | `transaction`, `closure` | running a host's closure in one |
+//! | `fault`, `retry` | what an error means, and trying again |
+//! | `row_queue`, `offload`, `in_flight` | waiting without a connection |
+
+mod backend;
+pub mod batch;
+pub mod closure;
+mod connect;
+mod dialect;
+mod fault;
+mod guard;
+mod guard_sql;
+mod in_flight;
+mod lease;
+pub mod offload;
+mod password;
+mod pool;
+mod retry;
+mod row_queue;
+mod server;
+mod session;
+mod statement;
+mod transaction;
+pub mod url;
+
+use std::time::{Duration, Instant};
+
+pub use connect::connect;
+pub use dialect::{Dialect, Lock};
+pub use fault::{Fault, FaultKind};
+pub use futures_lite::future::block_on;
+pub use guard::Guard;
+pub use guard_sql::{Scope, Wait};
+pub use in_flight::{Drained, InFlight, Token};
+pub use lease::{Lease, PoolConnection};
+pub use pool::{Pool, Use};
+pub use retry::RetryPolicy;
+pub use row_queue::{RowId, RowQueue, Turn};
+pub use session::{OnRow, Row, Session, SupportedConnection, forget_statements, unreadable};
+pub use statement::{Statement, Value};
+pub use transaction::Transaction;
+
+use offload::Threads;
+
+use crate::Result;
+
+/// Threads for awaited writes beyond those that can have a connection. They wait for a row.
+const WAITING_THREADS: usize = 128;
+
+const SECOND_CONNECTION_WAIT: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Copy, Debug)]
+pub struct Settings {
+    pub deadline: Duration,
+    pub queue_size: usize,
+    pub round_size: usize,
+    pub retry: RetryPolicy,
+}
+
+/// A pool, with the settings and queues that every repository on it shares.
+pub struct Database {
+    pub pool: Pool,
+    pub settings: Settings,
+    /// Where `transaction` closures wait for a row.
+    pub closures: RowQueue,
+    /// These are apart, so that writes that wait for a lock cannot keep a read from its thread.
+    pub read_threads: Threads,
+    pub write_threads: Threads,
+}
+
+impl Database {
+    pub fn new(pool: Pool, settings: Settings) -> Self {
+        Self {
+            closures: RowQueue::new(settings.queue_size),
+            read_threads: Threads::new(pool.most_leases(), settings.queue_size),
+            write_threads: Threads::new(pool.most_leases() + WAITING_THREADS, settings.queue_size),
+            pool,
+            settings,
+        }
+    }
+
+    /// The deadline of a call that starts now.
+    pub fn deadline(&self) -> Instant {
+        Instant::now() + self.settings.deadline
+    }
+
+    /// Runs `work` on a pooled connection, and again after each transient fault until `deadline`.
+    ///
+    /// The connection goes back to the pool during each pause.
+    pub fn with_lease<T>(
+        &self,
+        purpose: Use,
+        deadline: Instant,
+        mut work: impl FnMut(&mut Lease) -> Result<T, Fault>,
+    ) -> Result<T> {
+        self.settings.retry.run(deadline, Fault::is_transient, || {
+            let mut lease = self.pool.get(purpose, deadline)?;
+            work(&mut lease).map_err(|fault| lease.diagnose(fault))
+        })
+    }
+
+    /// Runs `read` on the latest committed data.
+    pub fn read<T>(&self, read: impl AsyncFn(&mut dyn Session) -> Result<T, Fault>) -> Result<T> {
+        self.read_as(Use::Read, self.deadline(), read)
+    }
+
+    pub fn read_as<T>(
+        &self,
+        purpose: Use,
+        deadline: Instant,
+        read: impl AsyncFn(&mut dyn Session) -> Result<T, Fault>,
+    ) -> Result<T> {
+        self.with_lease(purpose, deadline, |lease| {
+            block_on(async {
+                if !lease.reads_need_guard() {
+                    return read(lease).await;
+                }
+                let guard = Guard::begin(&self.pool, lease, Wait::Until(deadline)).await?;
+                let outcome = read(lease).await;
+                guard.roll_back(lease, outcome).await
+            })
+        })
+    }
+
+    /// Runs `read` on a second connection, beside a caller's `session`. Gives `None` if it cannot.
+    pub fn read_beside<T>(
+        &self,
+        session: &dyn Session,
+        read: impl AsyncFn(&mut dyn Session) -> Result<T, Fault>,
+    ) -> Option<T> {
+        // A pooled connection is in a transaction only in a host's test, and so are the others.
+        let is_possible = session.is_callers() && self.pool.can_spare_one();
+        is_possible
+            .then(|| self.read_as(Use::Round, Instant::now() + SECOND_CONNECTION_WAIT, read).ok())?
+    }
+
+    /// Runs `write` in a transaction, and commits it.
+    pub fn write<T>(&self, write: impl AsyncFn(&mut dyn Session) -> Result<T, Fault>) -> Result<T> {
+        let deadline = self.deadline();
+        self.with_lease(Use::Long, deadline, |lease| {
+            block_on(async {
+                let guard = Guard::begin(&self.pool, lease, Wait::Until(deadline)).await?;
+                let outcome = write(lease).await;
+                guard.finish(lease, outcome).await
+            })
+        })
+    }
+}
+
+/// The time from now to `deadline`, or zero.
+pub fn time_left(deadline: Instant) -> Duration {
+    deadline.saturating_duration_since(Instant::now())
+}

@@ -1,0 +1,320 @@
+//! Shares out the connections of r2d2 pools: in order of arrival, and with some kept for short work.
+
+use std::any::type_name;
+use std::collections::VecDeque;
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
+
+use futures_lite::future::block_on;
+use parking_lot::{Mutex, RwLock};
+use r2d2::ManageConnection;
+
+use super::backend::Supported;
+use super::lease::Pooled;
+use super::password::mask_quotes;
+use super::server::Server;
+use super::{Dialect, Fault, FaultKind, Lease, PoolConnection, RowId, Session, guard_sql};
+
+/// With this many connections written off and still out, no more are.
+const MAX_WRITTEN_OFF: usize = 32;
+
+/// However short the deadline, a connection that is out for less than this is merely slow.
+const MIN_SILENCE: Duration = Duration::from_secs(1);
+
+/// How often a caller that waits looks again. r2d2 wakes nobody when it closes a broken connection.
+const POLL: Duration = Duration::from_millis(100);
+
+/// What a connection is wanted for. Each use leaves one connection to each use above it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Use {
+    /// A round that waits for no lock.
+    Round,
+    Read,
+    /// Work that may wait for a lock or take long, such as a host's closure.
+    Long,
+}
+
+/// Where one place in the pool gets its connection.
+trait Source: Send + Sync {
+    fn get(&self, timeout: Duration) -> Result<Box<dyn Pooled>, r2d2::Error>;
+    fn is_connected(&self) -> bool;
+    fn has_room(&self) -> bool;
+}
+
+impl<M: ManageConnection<Connection: PoolConnection>> Source for r2d2::Pool<M> {
+    fn get(&self, timeout: Duration) -> Result<Box<dyn Pooled>, r2d2::Error> {
+        Ok(Box::new(self.get_timeout(timeout)?))
+    }
+
+    fn is_connected(&self) -> bool {
+        self.state().idle_connections > 0
+    }
+
+    fn has_room(&self) -> bool {
+        self.is_connected() || self.state().connections < self.max_size()
+    }
+}
+
+pub struct Pool {
+    pub dialect: Dialect,
+    pub size: usize,
+    pub connection_type: &'static str,
+    /// Names the database, for SQLite's one write lock.
+    pub(super) file: RowId,
+    /// Held for reading while a pool of our own opens a connection.
+    pub(super) dialling: Arc<RwLock<()>>,
+    /// The deadline, if Stockroom opens the connections.
+    pub(super) own_deadline: Option<Duration>,
+    cache_statements: bool,
+    server: OnceLock<Server>,
+    new_source: Box<dyn Fn() -> Box<dyn Source> + Send + Sync>,
+    places: Arc<Mutex<Places>>,
+}
+
+impl Pool {
+    /// Each of `size` places draws on what `source` gives: the host's pool, or else a pool of one.
+    pub fn new<M: ManageConnection<Connection: PoolConnection>>(
+        source: impl Fn() -> r2d2::Pool<M> + Send + Sync + 'static,
+        size: u32,
+        cache_statements: bool,
+    ) -> Self {
+        let size = size as usize;
+        Self {
+            dialect: <M::Connection as diesel::Connection>::Backend::DIALECT,
+            size,
+            connection_type: type_name::<M::Connection>(),
+            file: RowId::of(fastrand::u64(..)),
+            dialling: Arc::default(),
+            own_deadline: None,
+            cache_statements,
+            server: OnceLock::new(),
+            new_source: Box::new(move || Box::new(source())),
+            places: Arc::new(Mutex::new(Places { size, ..Places::default() })),
+        }
+    }
+
+    /// From now on, a pool of two or more keeps a connection for [`Use::Round`].
+    pub fn reserve_for_rounds(&self) {
+        self.places.lock().has_rounds = true;
+    }
+
+    /// How many connections may be out at once, those that were written off included.
+    pub fn most_leases(&self) -> usize {
+        self.size + self.longest_loan().map_or(0, |_| MAX_WRITTEN_OFF)
+    }
+
+    /// Whether somebody waits for a connection for [`Use::Long`].
+    pub fn is_crowded(&self) -> bool {
+        !self.places.lock().waiting[Use::Long as usize].is_empty()
+    }
+
+    /// Whether a connection for [`Use::Round`] is free, or soon will be.
+    pub fn can_spare_one(&self) -> bool {
+        let places = self.places.lock();
+        places.size > places.out[Use::Long as usize] && {
+            // The host may have taken its pool's connections itself.
+            self.own_deadline.is_some()
+                || places.out[Use::Round as usize] > 0
+                || (self.new_source)().has_room()
+        }
+    }
+
+    /// Waits briefly for connections that are being opened. A process that exits meanwhile can
+    /// abort, because libpq's libraries are torn down under the thread that is using them.
+    pub fn finish_dialling(&self) {
+        drop(self.dialling.try_write_for(Duration::from_secs(1)));
+    }
+
+    /// What kind of server this is. It is asked once, on `session`.
+    pub async fn server(&self, session: &mut dyn Session) -> Result<Server, Fault> {
+        if let Some(server) = self.server.get() {
+            return Ok(*server);
+        }
+        let server = Server::inspect(session).await?;
+        Ok(*self.server.get_or_init(|| server))
+    }
+
+    pub fn is_galera(&self) -> bool {
+        self.server.get().is_some_and(|server| server.is_galera)
+    }
+
+    pub fn get(&self, purpose: Use, deadline: Instant) -> Result<Lease, Fault> {
+        let mut permit = self.wait_for_place(purpose, deadline)?;
+        let connection = loop {
+            let source = permit.source.get_or_insert_with(&self.new_source);
+            match source.get(POLL.min(deadline.saturating_duration_since(Instant::now()))) {
+                Ok(connection) => break connection,
+                Err(_) if Instant::now() < deadline => permit.prefer_connected(),
+                Err(error) => {
+                    return Err(Fault::new(
+                        FaultKind::Disconnected,
+                        mask_quotes(&error.to_string()),
+                    ));
+                }
+            }
+        };
+        let mut lease = Lease::new(connection, Box::new(permit));
+        match block_on(self.prepare(&mut lease)) {
+            Ok(()) => Ok(lease),
+            Err(fault) => Err(lease.diagnose(fault)),
+        }
+    }
+
+    async fn prepare(&self, lease: &mut Lease) -> Result<(), Fault> {
+        if !self.cache_statements {
+            // Each time, because a failed query may have turned the cache back on.
+            lease.connection().disable_statement_cache();
+        } else if self.dialect == Dialect::Postgres {
+            lease.discard_old_plans().await?;
+        }
+        if lease.is_prepared() {
+            return Ok(());
+        }
+        let is_hosts = self.own_deadline.is_none();
+        if is_hosts && !lease.in_transaction()? && guard_sql::finds_transaction(lease).await? {
+            return Err(guard_sql::untracked_transaction());
+        }
+        let server = self.server(lease).await?;
+        lease.prepare(server, self.own_deadline).await
+    }
+
+    fn wait_for_place(&self, purpose: Use, deadline: Instant) -> Result<Permit, Fault> {
+        let (grant, granted) = oneshot::channel();
+        let id = self.places.lock().request(purpose, grant);
+        let mut permit = Permit { places: self.places.clone(), id, source: None };
+        loop {
+            if let Some(longest) = self.longest_loan() {
+                // Closing connections takes a while, so it is done without the lock.
+                let idle = self.places.lock().write_off(longest);
+                drop(idle);
+            }
+            if granted.recv_deadline(deadline.min(Instant::now() + POLL)).is_ok() {
+                permit.source = self.places.lock().idle.pop();
+                return Ok(permit);
+            }
+            if Instant::now() >= deadline {
+                return Err(Fault::new(FaultKind::Disconnected, "every connection is in use"));
+            }
+        }
+    }
+
+    /// How long a connection may be out before it is written off. Only our own can be replaced.
+    fn longest_loan(&self) -> Option<Duration> {
+        let deadline = self.own_deadline.filter(|_| self.dialect != Dialect::Sqlite)?;
+        Some(deadline.max(MIN_SILENCE))
+    }
+}
+
+/// Who has a place in the pool, and who waits for one.
+#[derive(Default)]
+struct Places {
+    size: usize,
+    has_rounds: bool,
+    /// The sources that are not in use. The last was used most recently.
+    idle: Vec<Box<dyn Source>>,
+    /// Oldest first.
+    loans: VecDeque<Loan>,
+    /// How many of the loans are for each [`Use`].
+    out: [usize; 3],
+    written_off: Vec<u64>,
+    waiting: [VecDeque<(u64, oneshot::Sender<()>)>; 3],
+    last_id: u64,
+}
+
+struct Loan {
+    id: u64,
+    purpose: Use,
+    since: Instant,
+}
+
+impl Places {
+    fn request(&mut self, purpose: Use, grant: oneshot::Sender<()>) -> u64 {
+        self.last_id += 1;
+        self.waiting[purpose as usize].push_back((self.last_id, grant));
+        self.grant();
+        self.last_id
+    }
+
+    fn has_room_for(&self, purpose: Use) -> bool {
+        let [_, reads, long] = self.out;
+        let unreserved = self.size.saturating_sub(self.has_rounds.into()).max(1);
+        // Two writers of the host's own tables must not wait for each other to keep a reader's place.
+        let for_long = if self.size > 2 { unreserved - 1 } else { unreserved };
+        self.loans.len() < self.size
+            && (purpose == Use::Round || reads + long < unreserved)
+            && (purpose != Use::Long || long < for_long)
+    }
+
+    /// Gives the free places to those who have waited longest, among those who may have one.
+    fn grant(&mut self) {
+        loop {
+            let allowed = [Use::Round, Use::Read, Use::Long].into_iter();
+            let first = allowed
+                .filter(|purpose| self.has_room_for(*purpose))
+                .filter_map(|purpose| Some((self.waiting[purpose as usize].front()?.0, purpose)))
+                .min_by_key(|(id, _)| *id);
+            let Some((id, purpose)) = first else { return };
+            self.loans.push_back(Loan { id, purpose, since: Instant::now() });
+            self.out[purpose as usize] += 1;
+            if let Some((_, grant)) = self.waiting[purpose as usize].pop_front() {
+                // A caller that has just given up returns the place by dropping its permit.
+                let _ = grant.send(());
+            }
+        }
+    }
+
+    /// Stops counting the loans that are older than `longest`, and gives the sources to close.
+    ///
+    /// Diesel can neither interrupt a query nor close a connection that is in use, so one on a
+    /// silent socket would keep its place for good. The idle ones have usually gone silent too.
+    fn write_off(&mut self, longest: Duration) -> Vec<Box<dyn Source>> {
+        let mut idle = Vec::new();
+        while self.written_off.len() < MAX_WRITTEN_OFF
+            && let Some(loan) = self.loans.pop_front_if(|loan| loan.since.elapsed() > longest)
+        {
+            self.out[loan.purpose as usize] -= 1;
+            self.written_off.push(loan.id);
+            idle.append(&mut self.idle);
+            self.grant();
+        }
+        idle
+    }
+
+    /// Ends a loan, or the wait for one. Takes `source` back unless it was written off.
+    fn release(&mut self, id: u64, source: &mut Option<Box<dyn Source>>) {
+        let index = self.loans.iter().position(|loan| loan.id == id);
+        if let Some(loan) = index.and_then(|index| self.loans.remove(index)) {
+            self.out[loan.purpose as usize] -= 1;
+            self.idle.extend(source.take());
+            self.grant();
+        } else {
+            self.written_off.retain(|other| *other != id);
+            self.waiting.iter_mut().for_each(|queue| queue.retain(|(other, _)| *other != id));
+        }
+    }
+}
+
+/// A place in the pool, or in the queue for one.
+struct Permit {
+    places: Arc<Mutex<Places>>,
+    id: u64,
+    source: Option<Box<dyn Source>>,
+}
+
+impl Permit {
+    /// A server that takes no more connections still serves those that it has.
+    fn prefer_connected(&mut self) {
+        let idle = &mut self.places.lock().idle;
+        if let Some(index) = idle.iter().rposition(|source| source.is_connected())
+            && let Some(unconnected) = self.source.replace(idle.remove(index))
+        {
+            idle.insert(0, unconnected);
+        }
+    }
+}
+
+impl Drop for Permit {
+    fn drop(&mut self) {
+        self.places.lock().release(self.id, &mut self.source);
+    }
+}

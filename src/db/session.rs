@@ -1,0 +1,197 @@
+//! One interface to every Diesel connection, so that the code on top is not generic.
+
+use std::marker::PhantomData;
+use std::pin::Pin;
+
+use chrono::{DateTime, Utc};
+use diesel::QueryResult;
+use diesel::connection::{CacheSize, LoadConnection, TransactionManager};
+use diesel::deserialize;
+use diesel::result::{Error as DieselError, UnexpectedEndOfRow, UnexpectedNullError};
+use diesel::row::Field;
+
+use super::backend::Supported;
+use super::statement::{Sent, Statement};
+use super::{Dialect, Fault};
+
+/// A Diesel connection that a request can [run on](crate::Request::run_on): plain, pooled or
+/// wrapped, to any backend whose feature is on.
+#[diagnostic::on_unimplemented(
+    message = "Stockroom cannot use `{Self}` as a connection",
+    note = "it takes Diesel connections whose backend's feature is on: `sqlite`, `postgres` or `mysql`"
+)]
+pub trait SupportedConnection: LoadConnection<Backend: Supported> {}
+
+impl<C: LoadConnection<Backend: Supported>> SupportedConnection for C {}
+
+pub type OnRow<'f> = dyn FnMut(&mut dyn Row) -> QueryResult<()> + Send + 'f;
+
+/// The database's answer. A blocking connection has it before it returns the future.
+pub type Reply<'a, T> = Pin<Box<dyn Future<Output = Result<T, Fault>> + Send + 'a>>;
+
+pub fn ready<'a, T: Send + 'a>(outcome: QueryResult<T>) -> Reply<'a, T> {
+    Box::pin(std::future::ready(outcome.map_err(Fault::from)))
+}
+
+/// A connection. Code on top of it is `async`, so that one copy serves blocking drivers and others.
+pub trait Session: Send {
+    fn dialect(&self) -> Dialect;
+    /// Runs statements that have no parameters, in one call.
+    fn script<'a>(&'a mut self, sql: &'a str) -> Reply<'a, ()>;
+    /// Gives the number of rows that the statement matched.
+    fn execute<'a>(&'a mut self, statement: &'a Statement) -> Reply<'a, usize>;
+    fn query<'a>(&'a mut self, statement: &'a Statement, on_row: &'a mut OnRow) -> Reply<'a, ()>;
+    /// Whether Diesel has a transaction open.
+    fn in_transaction(&mut self) -> Result<bool, Fault>;
+    /// Marks the connection as broken, so that its pool closes it.
+    fn discard(&mut self);
+
+    /// Whether it is the caller's, and not from Stockroom's pool.
+    fn is_callers(&self) -> bool {
+        true
+    }
+
+    /// Runs `sql`, which begins a transaction.
+    fn begin<'a>(&'a mut self, sql: &'a str) -> Reply<'a, ()> {
+        self.script(sql)
+    }
+
+    fn commit(&mut self) -> Reply<'_, ()> {
+        self.script("COMMIT")
+    }
+
+    fn roll_back(&mut self) -> Reply<'_, ()> {
+        self.script("ROLLBACK")
+    }
+}
+
+impl<C: SupportedConnection> Session for C {
+    fn dialect(&self) -> Dialect {
+        C::Backend::DIALECT
+    }
+
+    fn script<'a>(&'a mut self, sql: &'a str) -> Reply<'a, ()> {
+        ready(self.batch_execute(sql))
+    }
+
+    fn execute<'a>(&'a mut self, statement: &'a Statement) -> Reply<'a, usize> {
+        let sent = Sent { statement, in_transaction: self.in_transaction().unwrap_or(false) };
+        ready(self.execute_returning_count(&sent))
+    }
+
+    fn query<'a>(&'a mut self, statement: &'a Statement, on_row: &'a mut OnRow) -> Reply<'a, ()> {
+        let sent = Sent { statement, in_transaction: self.in_transaction().unwrap_or(false) };
+        let mut read = || {
+            for row in self.load(&sent)? {
+                on_row(&mut Columns::<_, C::Backend> { row: row?, next: 0, backend: PhantomData })?;
+            }
+            Ok(())
+        };
+        ready(read().inspect_err(|_| forget_statements(self)))
+    }
+
+    fn in_transaction(&mut self) -> Result<bool, Fault> {
+        let status = C::TransactionManager::transaction_manager_status_mut(self);
+        Ok(status.transaction_depth()?.is_some())
+    }
+
+    fn discard(&mut self) {
+        C::TransactionManager::transaction_manager_status_mut(self).set_in_error();
+    }
+}
+
+/// Call this after any query has failed. If that was after its first packet, as on a lock timeout,
+/// MariaDB's client library waits for ever at the statement's next use. Diesel can only drop all of
+/// its statements.
+pub fn forget_statements<C: SupportedConnection>(connection: &mut C) {
+    if C::Backend::DIALECT == Dialect::Mysql {
+        connection.set_prepared_statement_cache_size(CacheSize::Disabled);
+        connection.set_prepared_statement_cache_size(CacheSize::Unbounded);
+    }
+}
+
+impl dyn Session + '_ {
+    pub async fn collect<T: Send>(
+        &mut self,
+        statement: &Statement<'_>,
+        mut read: impl FnMut(&mut dyn Row) -> QueryResult<T> + Send,
+    ) -> Result<Vec<T>, Fault> {
+        let mut rows = Vec::new();
+        self.query(statement, &mut |row| read(row).map(|value| rows.push(value))).await?;
+        Ok(rows)
+    }
+
+    /// For a query that gives exactly one row.
+    pub async fn one<T: Send>(
+        &mut self,
+        statement: &Statement<'_>,
+        read: impl FnMut(&mut dyn Row) -> QueryResult<T> + Send,
+    ) -> Result<T, Fault> {
+        Ok(self.collect(statement, read).await?.pop().ok_or(DieselError::NotFound)?)
+    }
+}
+
+/// A row of a result. Each call reads the next column.
+pub trait Row {
+    fn nullable_int(&mut self) -> QueryResult<Option<i64>>;
+    fn flag(&mut self) -> QueryResult<bool>;
+    fn time(&mut self) -> QueryResult<DateTime<Utc>>;
+    fn nullable_text(&mut self) -> QueryResult<Option<String>>;
+    fn nullable_bytes(&mut self) -> QueryResult<Option<Vec<u8>>>;
+
+    fn int(&mut self) -> QueryResult<i64> {
+        required(self.nullable_int())
+    }
+
+    fn text(&mut self) -> QueryResult<String> {
+        required(self.nullable_text())
+    }
+}
+
+struct Columns<R, DB> {
+    row: R,
+    next: usize,
+    backend: PhantomData<DB>,
+}
+
+impl<'r, R: diesel::row::Row<'r, DB>, DB: Supported> Columns<R, DB> {
+    fn read<T>(
+        &mut self,
+        decode: fn(DB::RawValue<'_>) -> deserialize::Result<T>,
+    ) -> QueryResult<Option<T>> {
+        let field = self.row.get(self.next);
+        let field = field.ok_or_else(|| unreadable(UnexpectedEndOfRow))?;
+        self.next += 1;
+        field.value().map(decode).transpose().map_err(unreadable)
+    }
+}
+
+impl<'r, R: diesel::row::Row<'r, DB>, DB: Supported> Row for Columns<R, DB> {
+    fn nullable_int(&mut self) -> QueryResult<Option<i64>> {
+        self.read(DB::int)
+    }
+
+    fn flag(&mut self) -> QueryResult<bool> {
+        required(self.read(DB::flag))
+    }
+
+    fn time(&mut self) -> QueryResult<DateTime<Utc>> {
+        required(self.read(DB::time)).map(|time| time.and_utc())
+    }
+
+    fn nullable_text(&mut self) -> QueryResult<Option<String>> {
+        self.read(DB::text)
+    }
+
+    fn nullable_bytes(&mut self) -> QueryResult<Option<Vec<u8>>> {
+        self.read(DB::bytes)
+    }
+}
+
+fn required<T>(value: QueryResult<Option<T>>) -> QueryResult<T> {
+    value?.ok_or_else(|| unreadable(UnexpectedNullError))
+}
+
+pub fn unreadable(cause: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> DieselError {
+    DieselError::DeserializationError(cause.into())
+}

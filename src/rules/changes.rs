@@ -1,0 +1,64 @@
+//! Everything that a round must write.
+
+use chrono::{DateTime, Utc};
+use smol_str::SmolStr;
+
+use super::fingerprint::Fingerprint;
+use super::{Checkpoint, HoldRecord, ItemState, TenantItem, TenantKey};
+use crate::EntryKind;
+
+#[derive(Default)]
+pub struct Changes<'a> {
+    /// Every item that the round knew of, changed or not. The others refer to them by index.
+    pub items: Vec<ItemChange>,
+    pub entries: Vec<NewEntry<'a>>,
+    /// Each changed hold, with the index of each line's item.
+    pub holds: Vec<(TenantKey, HoldRecord, Vec<usize>)>,
+    /// The index of each entry that is a return, with its units.
+    pub returns: Vec<(usize, i64)>,
+    pub checkpoints: Vec<Checkpoint>,
+}
+
+impl Changes<'_> {
+    pub fn is_empty(&self) -> bool {
+        self.entries.is_empty() && self.checkpoints.is_empty()
+    }
+
+    pub fn changed_items(&self) -> impl Iterator<Item = &ItemChange> {
+        self.items.iter().filter(|item| item.is_changed())
+    }
+}
+
+pub struct ItemChange {
+    pub name: TenantItem,
+    /// The row as it was read, which the version guard compares. `None` if there was none.
+    pub seen: Option<ItemState>,
+    pub state: ItemState,
+}
+
+impl ItemChange {
+    pub fn is_changed(&self) -> bool {
+        self.state.version != self.seen.map_or(0, |seen| seen.version)
+    }
+
+    /// If the clock has been set back, the time up to which the item's holds had lapsed by then.
+    /// Their expiry must move to the new `lapsed_through`, or they would come back.
+    pub fn rewound_from(&self) -> Option<DateTime<Utc>> {
+        let before = self.seen?.lapsed_through;
+        (before > self.state.lapsed_through).then_some(before)
+    }
+}
+
+pub struct NewEntry<'a> {
+    pub slot: usize,
+    pub kind: EntryKind,
+    /// `None` for a lapse, and for a hold that a refusal has closed: neither uses up a key.
+    pub key: Option<(&'a SmolStr, &'a Fingerprint)>,
+    pub line: usize,
+    pub order: Option<&'a str>,
+    pub reason: Option<&'a str>,
+    pub actor: Option<&'a str>,
+    pub stock_change: i64,
+    pub reserved_change: i64,
+    pub after: ItemState,
+}

@@ -1,0 +1,214 @@
+//! Reads the latest state of rows, even from inside a host's old MySQL snapshot.
+//!
+//! There a plain read is stale, and a locking one also locks the gaps beside its rows until the
+//! host's transaction ends, which blocks other orders. So what is committed is read on a second
+//! connection, what the transaction has written is read on its own, and only rows that exist are
+//! locked. Locking reads are the last resort, when the pool has no connection to spare.
+
+use foldhash::HashMap;
+
+use super::holds::{self, Holds};
+use super::items::{self, Found};
+use super::returns::{self, OrderLine};
+use super::{Memory, lapses, ledger};
+use crate::db::{Database, Dialect, Fault, FaultKind, Lock, Scope, Session};
+use crate::rules::{ItemState, KeyRecord, TenantItem, TenantKey};
+
+pub struct View<'v> {
+    pub session: &'v mut dyn Session,
+    /// `None` outside a transaction.
+    pub scope: Option<Scope>,
+    pub database: &'v Database,
+    pub memory: &'v Memory,
+}
+
+impl View<'_> {
+    /// PostgreSQL needs none of this, as it refuses to lock a row that is newer than the snapshot.
+    pub(super) fn may_be_stale(&self) -> bool {
+        self.scope == Some(Scope::Savepoint) && self.session.dialect() == Dialect::Mysql
+    }
+
+    /// Runs `read` on a second connection. Gives `None` if that cannot be done.
+    fn committed<T>(&self, read: impl AsyncFn(&mut dyn Session) -> Result<T, Fault>) -> Option<T> {
+        self.database.read_beside(self.session, read)
+    }
+
+    /// Locks the rows of `names`, which are sorted.
+    pub(super) async fn lock(
+        &mut self,
+        names: &[TenantItem],
+        lock: Lock,
+    ) -> Result<Vec<Found>, Fault> {
+        if !self.may_be_stale() || lock == Lock::Skip {
+            return items::rows(self.session, names, lock).await;
+        }
+        let ids = &self.memory.ids;
+        let learn =
+            |rows: Vec<Found>| rows.into_iter().for_each(|(name, row)| ids.insert(name, row.id));
+        let unknown: Vec<_> =
+            names.iter().filter(|name| !ids.contains_key(*name)).cloned().collect();
+        learn(items::rows(self.session, &unknown, Lock::None).await?);
+        let known: Vec<_> = names.iter().filter_map(|name| ids.get(name)).collect();
+        let mut found = items::lock_by_id(self.session, &known, lock).await?;
+        // An id may be that of an insert that was rolled back, and since used for another item.
+        found.retain(|(name, _)| names.binary_search(name).is_ok());
+
+        let mut missing = without(names, &mut found);
+        if missing.is_empty() {
+            return Ok(found);
+        }
+        let mut existing = match self
+            .committed(async |other| items::rows(other, &missing, Lock::None).await)
+        {
+            Some(rows) => rows,
+            None => return Ok([found, items::rows(self.session, &missing, lock).await?].concat()),
+        };
+        missing = without(&missing, &mut existing);
+        existing.extend(items::rows(self.session, &missing, Lock::None).await?);
+        let existing: Vec<_> = existing.iter().map(|(_, row)| row.id).collect();
+        let locked = items::lock_by_id(self.session, &existing, lock).await?;
+        learn(locked.clone());
+        Ok([found, locked].concat())
+    }
+
+    /// Fails if a Galera node that lags has given us old rows. Asking makes it catch up.
+    pub(super) fn check_not_lagging(&self, locked: &[Found]) -> Result<(), Fault> {
+        if !self.may_be_stale() || !self.database.pool.is_galera() || locked.is_empty() {
+            return Ok(());
+        }
+        let versions: HashMap<_, _> =
+            locked.iter().map(|(name, row)| (name, row.version)).collect();
+        let mut names: Vec<_> = locked.iter().map(|(name, _)| name.clone()).collect();
+        names.sort_unstable();
+        let is_current = match self
+            .committed(async |other| items::rows(other, &names, Lock::None).await)
+        {
+            Some(rows) => rows.iter().all(|(name, row)| versions.get(name) >= Some(&row.version)),
+            // A transaction of ours has caught up at its start.
+            None => crate::db::closure::is_running() || !self.session.is_callers(),
+        };
+        is_current
+            .then_some(())
+            .ok_or_else(|| Fault::new(FaultKind::Restart, "the node may lag behind its cluster"))
+    }
+
+    /// Sets `lapsed` in rows that we have locked.
+    pub(super) async fn count_lapses(&mut self, locked: &mut [Found]) -> Result<(), Fault> {
+        let mut states: Vec<_> =
+            locked.iter_mut().map(|(_, it)| it).filter(|it| it.reserved > 0).collect();
+        if !self.may_be_stale() || states.is_empty() {
+            return lapses::count(self.session, &mut states, Lock::None).await;
+        }
+        let copies: Vec<ItemState> = states.iter().map(|state| **state).collect();
+        let Some(committed) = self.committed(async |other| counted(other, copies.clone()).await)
+        else {
+            return lapses::count(self.session, &mut states, Lock::Latest).await;
+        };
+        let (mut written, mut unsure) = (Vec::new(), Vec::new());
+        for (state, committed) in states.into_iter().zip(committed) {
+            match committed {
+                _ if committed.version == state.version => state.lapsed = committed.lapsed,
+                // This transaction has written the item, so neither connection sees all its holds.
+                ItemState { lapsed: 0, .. } => written.push(state),
+                _ => unsure.push(state),
+            }
+        }
+        let own = counted(self.session, written.iter().map(|state| **state).collect()).await?;
+        unsure.extend(
+            written.into_iter().zip(own).filter(|(_, own)| own.lapsed > 0).map(|(it, _)| it),
+        );
+        lapses::count(self.session, &mut unsure, Lock::Latest).await
+    }
+
+    pub(super) async fn keys(
+        &mut self,
+        keys: &[TenantKey],
+    ) -> Result<HashMap<TenantKey, KeyRecord>, Fault> {
+        let mut records = ledger::records(self.session, keys, Lock::None).await?;
+        if self.may_be_stale() && records.len() < keys.len() {
+            records.extend(
+                match self.committed(async |other| ledger::records(other, keys, Lock::None).await) {
+                    Some(committed) => committed,
+                    None => ledger::records(self.session, keys, Lock::Latest).await?,
+                },
+            );
+        }
+        Ok(records)
+    }
+
+    /// The units returned so far of each of `lines`.
+    pub(super) async fn returned(
+        &mut self,
+        lines: &[OrderLine],
+    ) -> Result<HashMap<OrderLine, i64>, Fault> {
+        let mut sums = HashMap::default();
+        if lines.is_empty() {
+            return Ok(sums);
+        }
+        let mut returns = returns::read(self.session, lines, Lock::None).await?;
+        if self.may_be_stale() {
+            returns.extend(
+                match self.committed(async |other| returns::read(other, lines, Lock::None).await) {
+                    Some(committed) => committed,
+                    None => returns::read(self.session, lines, Lock::Latest).await?,
+                },
+            );
+        }
+        returns.into_iter().for_each(|((line, _), units)| *sums.entry(line).or_default() += units);
+        Ok(sums)
+    }
+
+    /// The holds as they were at some time. That is enough to tell which items to lock.
+    pub(super) async fn guess_holds(&mut self, orders: &[TenantKey]) -> Result<Holds, Fault> {
+        // Our first plain read would fix the snapshot, which is best left until we have the rows.
+        let committed = match self.may_be_stale() && !orders.is_empty() {
+            true => self.committed(async |other| holds::read(other, orders, Lock::None).await),
+            false => None,
+        };
+        match committed {
+            Some(holds) => Ok(holds),
+            None => holds::read(self.session, orders, Lock::None).await,
+        }
+    }
+
+    pub(super) async fn holds(&mut self, orders: &[TenantKey]) -> Result<Holds, Fault> {
+        if !self.may_be_stale() || orders.is_empty() {
+            return holds::read(self.session, orders, Lock::None).await;
+        }
+        let Some(committed) =
+            self.committed(async |other| holds::read(other, orders, Lock::None).await)
+        else {
+            return holds::read(self.session, orders, Lock::Wait).await;
+        };
+        let mut rows = Vec::new();
+        for holds in [committed, holds::read(self.session, orders, Lock::None).await?] {
+            for (order, hold) in &holds.records {
+                rows.extend(
+                    hold.rows
+                        .iter()
+                        .map(|row| (order.clone(), holds.items[&order.item(&row.item)].0)),
+                );
+            }
+        }
+        rows.sort_unstable();
+        rows.dedup();
+        holds::lock_rows(self.session, &rows).await
+    }
+}
+
+/// Those of `names` that are not among `found`, which it sorts.
+pub(super) fn without(names: &[TenantItem], found: &mut [Found]) -> Vec<TenantItem> {
+    found.sort_unstable_by(|a, b| a.0.cmp(&b.0));
+    let is_missing = |name: &&TenantItem| found.binary_search_by(|row| row.0.cmp(name)).is_err();
+    names.iter().filter(is_missing).cloned().collect()
+}
+
+async fn counted(
+    session: &mut dyn Session,
+    mut states: Vec<ItemState>,
+) -> Result<Vec<ItemState>, Fault> {
+    // An item that this session cannot see is left as it is, and must not pass for one that it can.
+    states.iter_mut().for_each(|state| state.version = 0);
+    lapses::count(session, &mut Vec::from_iter(&mut states), Lock::None).await?;
+    Ok(states)
+}

@@ -81,7 +81,7 @@ fn closing_twice_invents_no_stock() {
 fn returns_never_exceed_the_sale() {
     let shop = holding(10, 3);
     shop.create("B", 1).run().unwrap();
-    refused!(shop.take_back("cart", [("A", 1)]).run(), Error::ExceedsOrder { .. });
+    refused!(shop.take_back("cart", [("A", 1)]).run(), Error::NotSoldYet { .. });
     shop.confirm("cart").run().unwrap();
     shop.take([("A", 3)]).key("sale").run().unwrap();
     let instances = shop.instances(2);
@@ -107,7 +107,6 @@ fn a_lapsed_hold_cannot_touch_its_successor() {
     shop.reserve([("A", 1)], HOUR).key("second").run().unwrap();
     for request in [
         shop.confirm("cart"),
-        shop.release("cart"),
         shop.extend("cart", HOUR),
         shop.resize("cart", [("A", 1)]),
         shop.reserve([("A", 1)], HOUR).key("cart"),
@@ -211,6 +210,5 @@ fn a_count_below_the_holds_is_recorded_with_its_shortfall() {
     assert!(!sold(shop.take([("A", 1)]).run()));
     assert!(sold(shop.confirm("cart").run()));
     assert!(!sold(shop.confirm("second").run()));
-    shop.release("second").run().unwrap();
-    assert_eq!(shop.counters("A"), [1, 0, 1]);
+    assert_eq!((shop.counters("A"), state(&shop, "second")), ([1, 0, 1], HoldState::Released));
 }

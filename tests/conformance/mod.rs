@@ -1,8 +1,12 @@
 //! What must hold on every backend. The including file names `Conn` and `BACKEND`.
 
+mod backorders;
 mod books;
 mod cached;
+mod clock;
+mod guide;
 mod holds;
+mod host_connections;
 mod input;
 mod keys;
 mod model;
@@ -10,6 +14,10 @@ mod observer;
 mod operations;
 mod orders;
 pub mod own_tables;
+mod payments;
+mod sequences;
 pub mod shop;
+mod shutdown;
 mod transactions;
 mod versions;
+mod ways;

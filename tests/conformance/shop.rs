@@ -84,6 +84,11 @@ impl Shop {
 
     /// Brings the end of each live hold `time` nearer, but no further back than now.
     pub fn pass(&self, time: Duration) {
+        self.pass_where(time, "true");
+    }
+
+    /// The same for the rows of `stockroom_holds` that meet `condition`.
+    pub fn pass_where(&self, time: Duration, condition: &str) {
         let seconds = time.as_secs();
         let (now, sooner, greatest) = match BACKEND {
             Backend::Postgres => {
@@ -102,7 +107,8 @@ impl Shop {
         // SQLite's clock counts milliseconds, and this lapse must come after the previous one.
         thread::sleep(Duration::from_millis(2));
         self.sql().run(&format!(
-            "UPDATE stockroom_holds SET expires_at = {greatest}({sooner}, {now}) WHERE expires_at > {now}"
+            "UPDATE stockroom_holds SET expires_at = {greatest}({sooner}, {now})
+             WHERE expires_at > {now} AND {condition}"
         ));
     }
 }

@@ -151,3 +151,16 @@ where
         diesel::sql_query(sql).load(self)
     }
 }
+
+/// Runs `work` on another thread, and fails the test if it takes a minute.
+#[track_caller]
+pub fn without_hanging<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    let (alive, ended) = std::sync::mpsc::channel::<()>();
+    let worker = std::thread::spawn(move || {
+        let _alive = alive;
+        work()
+    });
+    let waited = ended.recv_timeout(std::time::Duration::from_secs(60));
+    assert_ne!(waited, Err(std::sync::mpsc::RecvTimeoutError::Timeout), "it hangs");
+    worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+}

@@ -9,10 +9,10 @@ use std::time::Duration;
 use diesel::Connection;
 use fastrand::Rng;
 use futures_lite::future::block_on;
-use stockroom::{Error, InventoryRepository, Listing};
+use stockroom::{Error, InventoryRepository, Listing, Rest};
 
 use super::shop::{Shop, race};
-use shelf::{Shelf, outcome};
+use shelf::{Shelf, outcome, refusal};
 use step::{ITEMS, Read, Step, Verb, key, recount};
 
 fn read(shop: &InventoryRepository, shelf: &Shelf, item: usize) -> Option<Read> {
@@ -31,13 +31,104 @@ fn assert_same_counters(shop: &InventoryRepository, shelf: &Shelf, seed: u64) {
     }
 }
 
+/// Steps on an earlier order that chance alone would seldom bring together.
+fn afterthought(rng: &mut Rng, shelf: &Shelf, earlier: &[Step]) -> Vec<Step> {
+    let orders = earlier.iter().filter_map(|step| match &step.verb {
+        Verb::Reserve(lines, _) if shelf.has_lapsed(&step.key) => Some((step, lines[0])),
+        _ => None,
+    });
+    let Some((reserve, (item, units))) = rng.choice(orders.collect::<Vec<_>>()) else {
+        return Vec::new();
+    };
+    let order = &reserve.key;
+    let pay = Verb::ConfirmOrTake(order.clone());
+    let refund = |units| Verb::Return(order.clone(), vec![(item, units)]);
+    let (delete, create) = (Verb::Delete(item), Verb::Create(item, 5));
+    let verbs = match rng.u8(..6) {
+        0 => vec![Verb::Take(vec![(item, shelf.available(item).max(1))]), pay.clone(), pay],
+        1 => vec![delete, pay, Verb::Release(order.clone()), create],
+        2 => vec![refund(units + 9), refund(units), pay, delete, refund(units), create],
+        3 => vec![Verb::Release(order.clone()), pay],
+        4 => return vec![reserve.clone()],
+        _ => vec![
+            Verb::Confirm(order.clone()),
+            Verb::Extend(order.clone(), 1),
+            Verb::Resize(order.clone(), vec![(item, 1)]),
+            Verb::ConfirmPart(order.clone(), vec![(item, 1)], Rest::Keep),
+        ],
+    };
+    verbs.into_iter().map(|verb| Step { key: format!("{:x}", rng.u64(..)), verb }).collect()
+}
+
+/// The rare situation that `step` is in, if any.
+fn situation(shelf: &Shelf, step: &Step) -> Option<&'static str> {
+    let (hold, name) = match &step.verb {
+        Verb::Stocktake(_, units, _) => return Some(kind_of_count(*units)),
+        Verb::Reserve(..) => (&step.key, "lapsed reserve"),
+        Verb::Confirm(hold) => (hold, "lapsed confirm"),
+        Verb::ConfirmOrTake(hold) => (hold, "lapsed confirm_or_take"),
+        Verb::ConfirmPart(hold, ..) => (hold, "lapsed confirm_part"),
+        Verb::Release(hold) => (hold, "lapsed release"),
+        Verb::Extend(hold, _) => (hold, "lapsed extend"),
+        Verb::Resize(hold, _) => (hold, "lapsed resize"),
+        Verb::Return(_, lines) if !shelf.items[lines[0].0].exists => {
+            return Some("deleted take_back");
+        }
+        Verb::Return(hold, _) => (hold, "lapsed take_back"),
+        _ => return None,
+    };
+    shelf.has_lapsed(hold).then_some(name)
+}
+
+fn kind_of_count(units: i64) -> &'static str {
+    if units < 0 { "negative count" } else { "shelf count" }
+}
+
+/// Each of these must come up: the kinds of outcome, and those of the rare situations.
+const EXPECTED: [&str; 33] = [
+    "done",
+    "replay",
+    "short",
+    "missing",
+    "exists",
+    "stale",
+    "reused",
+    "confirmed",
+    "released",
+    "lapsed",
+    "excess",
+    "held",
+    "early",
+    "owing",
+    "invalid",
+    "negative count: done",
+    "negative count: invalid",
+    "shelf count: owing",
+    "bulk negative count: done",
+    "bulk negative count: invalid",
+    "bulk shelf count: owing",
+    "lapsed reserve: lapsed",
+    "lapsed confirm: lapsed",
+    "lapsed confirm_or_take: done",
+    "lapsed confirm_or_take: short",
+    "lapsed confirm_part: lapsed",
+    "lapsed release: done",
+    "lapsed extend: lapsed",
+    "lapsed resize: lapsed",
+    "lapsed take_back: early",
+    "lapsed take_back: excess",
+    "lapsed confirm_or_take: missing",
+    "deleted take_back: done",
+];
+
 /// Gives the kinds of outcome that it met.
-fn play(database: &Shop, seed: u64) -> BTreeSet<&'static str> {
+fn play(database: &Shop, seed: u64) -> BTreeSet<String> {
     let (shop, mut connection) = (database.tenant(seed.to_string()), database.connection());
     let (mut rng, mut shelf) = (Rng::with_seed(seed), Shelf::default());
     let (mut steps, mut reads, mut met) = (Vec::new(), Vec::new(), BTreeSet::new());
     while steps.len() < 250 {
-        let (first, item) = (steps.len(), rng.usize(..ITEMS));
+        let owing = (0..ITEMS).find(|item| shelf.items[*item].stock < 0);
+        let (first, item) = (steps.len(), owing.unwrap_or(rng.usize(..ITEMS)));
         reads.extend(read(&shop, &shelf, item).map(|read| (item, read)));
         match (rng.u8(..12), rng.choice(&reads[reads.len().saturating_sub(4)..])) {
             (0 | 1, _) => {
@@ -45,22 +136,29 @@ fn play(database: &Shop, seed: u64) -> BTreeSet<&'static str> {
                 database.pass(Duration::from_secs(3600));
             }
             (2, _) => drop(shop.sweep(&Listing::first(2)).unwrap()),
-            (3, Some(&(item, read))) => {
-                let (model, units) = (&mut shelf.items[item], rng.i64(0..9));
-                let accepted = model.exists && model.counted <= read.writes;
-                assert_eq!(recount(&shop, item, units, read), accepted, "seed {seed}");
-                if accepted {
+            (3 | 6, Some(&(item, read))) => {
+                let (units, fresh) = (rng.i64(-4..9), shelf.items[item].counted <= read.writes);
+                let expected = shelf.check_count(item, units, read, fresh).err();
+                assert_eq!(recount(&shop, item, units, read).map(refusal), expected, "seed {seed}");
+                met.insert(format!(
+                    "bulk {}: {}",
+                    kind_of_count(units),
+                    expected.unwrap_or("done")
+                ));
+                if expected.is_none() {
+                    let model = &mut shelf.items[item];
                     model.stock += units - read.stock;
                     (model.writes, model.counted) = (model.writes + 1, model.writes + 1);
                 }
             }
             // The model does not know when a lapse takes a version, so the read is new or stale.
-            (4 | 5, Some(&(item, old))) => {
+            (4 | 5 | 7, Some(&(item, old))) => {
                 let stale = Some(old).filter(|old| old.writes < shelf.items[item].writes);
-                let read = stale.or_else(|| read(&shop, &shelf, item));
-                let verb = read.map(|read| Verb::Stocktake(item, rng.i64(0..9), read));
+                let read = stale.filter(|_| rng.bool()).or_else(|| read(&shop, &shelf, item));
+                let verb = read.map(|read| Verb::Stocktake(item, rng.i64(-4..9), read));
                 steps.extend(verb.map(|verb| Step { key: format!("count-{first}"), verb }));
             }
+            (8 | 9, _) => steps.extend(afterthought(&mut rng, &shelf, &steps)),
             _ => {}
         }
         for _ in 0..rng.usize(1..8) {
@@ -87,12 +185,14 @@ fn play(database: &Shop, seed: u64) -> BTreeSet<&'static str> {
                 .unwrap(),
         };
         for (step, answer) in steps[first..].iter().zip(answers) {
-            let expected = shelf.run(step);
+            let (situation, expected) = (situation(&shelf, step), shelf.run(step));
             assert_eq!(outcome(answer), expected, "{step:?} with seed {seed}");
-            met.insert(expected.map_or_else(
+            let kind = expected.map_or_else(
                 |refusal| refusal,
                 |(replay, _)| if replay { "replay" } else { "done" },
-            ));
+            );
+            met.insert(kind.to_owned());
+            met.extend(situation.map(|situation| format!("{situation}: {kind}")));
         }
         assert_same_counters(&shop, &shelf, seed);
     }
@@ -105,7 +205,8 @@ fn random_sequences_agree_with_the_model() {
     let seeds = std::env::var("STOCKROOM_SEEDS").map_or(8, |count| count.parse().unwrap());
     let shop = Shop::new();
     let met: BTreeSet<_> = (0..seeds).flat_map(|seed| play(&shop, seed)).collect();
-    assert_eq!(met.len(), 12, "some kind of outcome never came up: {met:?}");
+    let missed: Vec<_> = EXPECTED.iter().filter(|kind| !met.contains(**kind)).collect();
+    assert!(missed.is_empty(), "these never came up: {missed:?}");
 }
 
 #[test]

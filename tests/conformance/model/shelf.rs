@@ -4,15 +4,18 @@ use std::collections::{BTreeMap, HashMap};
 
 use stockroom::{Error, HoldState, Receipt, Rest};
 
-use super::step::{ITEMS, Lines, Step, Verb, key};
+use super::step::{ITEMS, Lines, Read, Step, Verb, key};
 
 type Units = BTreeMap<usize, i64>;
 
-/// Whether it was a replay, and each line's item, change and resulting stock; or the refusal.
-pub type Outcome = Result<(bool, Vec<(usize, i64, i64)>), &'static str>;
+/// An item, its change, and the stock and the available units that result.
+type Line = (usize, i64, i64, i64);
 
-pub fn outcome(answer: stockroom::Result<Receipt>) -> Outcome {
-    let receipt = answer.map_err(|error| match error {
+/// Whether it was a replay, and its lines; or the refusal.
+pub type Outcome = Result<(bool, Vec<Line>), &'static str>;
+
+pub fn refusal(error: Error) -> &'static str {
+    match error {
         Error::InsufficientStock { .. } => "short",
         Error::NotFound { .. } => "missing",
         Error::AlreadyExists { .. } => "exists",
@@ -21,10 +24,20 @@ pub fn outcome(answer: stockroom::Result<Receipt>) -> Outcome {
         Error::HoldClosed { state, .. } => state.as_str(),
         Error::ExceedsOrder { .. } => "excess",
         Error::ItemHeld { .. } => "held",
+        Error::NotSoldYet { .. } => "early",
+        Error::Backordered { .. } => "owing",
+        Error::InvalidInput { .. } => "invalid",
         error => panic!("{error}"),
-    })?;
+    }
+}
+
+pub fn outcome(answer: stockroom::Result<Receipt>) -> Outcome {
+    let receipt = answer.map_err(refusal)?;
     let index = |item| (0..ITEMS).position(|index| key(index) == item).unwrap();
-    let lines = receipt.lines.into_iter().map(|line| (index(line.item), line.change, line.stock));
+    let lines = receipt
+        .lines
+        .into_iter()
+        .map(|line| (index(line.item), line.change, line.stock, line.available));
     Ok((receipt.replayed, lines.collect()))
 }
 
@@ -42,7 +55,8 @@ pub struct Item {
 struct Hold {
     held: Units,
     until: u64,
-    closed: Option<(HoldState, String)>,
+    /// With the key that closed it. A refusal has none.
+    closed: Option<(HoldState, Option<String>)>,
 }
 
 #[derive(Clone, Default)]
@@ -56,7 +70,7 @@ pub struct Shelf {
 }
 
 /// What a key was used for, and the lines of its receipt.
-type FirstUse = (Verb, Vec<(usize, i64, i64)>);
+type FirstUse = (Verb, Vec<Line>);
 
 fn summed(lines: &Lines) -> Units {
     let mut units = Units::new();
@@ -119,19 +133,39 @@ impl Shelf {
         }
     }
 
+    pub fn has_lapsed(&self, name: &str) -> bool {
+        self.open(name).err() == Some("lapsed")
+    }
+
+    /// Whether `units` may be counted, given whether `read` is still `fresh`.
+    pub fn check_count(
+        &self,
+        item: usize,
+        units: i64,
+        read: Read,
+        fresh: bool,
+    ) -> Result<(), &'static str> {
+        let item = self.items[item];
+        ensure(units >= 0 || read.stock < 0 || item.limit > 0, "invalid")?;
+        ensure(item.exists, "missing")?;
+        ensure(fresh, "stale")?;
+        ensure(units < 0 || read.stock >= 0, "owing")
+    }
+
     pub fn run(&mut self, step: &Step) -> Outcome {
-        if let Some(first) = self.repeated(step)? {
-            return Ok((true, self.used[&first].1.clone()));
+        if let Some(lines) = self.repeated(step)? {
+            return Ok((true, lines));
         }
         let mut next = self.clone();
         let mut lines = Vec::new();
-        for (index, change) in next.changes(step)? {
+        let changes = next.changes(step).inspect_err(|refusal| self.refuse(step, refusal))?;
+        for (index, change) in changes {
             let item = &mut next.items[index];
             (item.stock, item.writes) = (item.stock + change, item.writes + 1);
             if matches!(step.verb, Verb::Create(..) | Verb::Stocktake(..)) {
                 item.counted = item.writes;
             }
-            lines.push((index, change, item.stock));
+            lines.push((index, change, item.stock, next.available(index)));
         }
         if !lines.is_empty() {
             next.used.insert(step.key.clone(), (content(&step.verb), lines.clone()));
@@ -140,26 +174,38 @@ impl Shelf {
         Ok((false, lines))
     }
 
-    /// The key of the request that `step` repeats.
-    fn repeated(&self, step: &Step) -> Result<Option<String>, &'static str> {
-        if let Some((first, _)) = self.used.get(&step.key) {
+    /// A payment that cannot be served closes its hold.
+    fn refuse(&mut self, step: &Step, refusal: &str) {
+        if let (Verb::Confirm(name) | Verb::ConfirmOrTake(name), "short" | "missing") =
+            (&step.verb, refusal)
+            && let Some(hold) = self.holds.get_mut(name)
+        {
+            hold.closed = Some((HoldState::Released, None));
+            hold.held.keys().for_each(|item| self.items[*item].writes += 1);
+        }
+    }
+
+    /// The lines of the request that `step` repeats.
+    fn repeated(&self, step: &Step) -> Result<Option<Vec<Line>>, &'static str> {
+        if let Some((first, lines)) = self.used.get(&step.key) {
             ensure(*first == content(&step.verb), "reused")?;
             if let Some(state) = self.holds.get(&step.key).map(|hold| self.state(hold)) {
                 ensure(matches!(state, HoldState::Open | HoldState::Confirmed), state.as_str())?;
             }
-            return Ok(Some(step.key.clone()));
+            return Ok(Some(lines.clone()));
         }
         let closed = |hold: &String, wanted| match &self.holds.get(hold)?.closed {
-            Some((state, by)) if *state == wanted => Some(by.clone()),
+            Some((state, by)) if *state == wanted => Some(by.as_ref().map(|by| &self.used[by])),
             _ => None,
         };
-        Ok(match &step.verb {
+        let closer = match &step.verb {
             Verb::Confirm(hold) | Verb::ConfirmOrTake(hold) => closed(hold, HoldState::Confirmed),
             Verb::Release(hold) => closed(hold, HoldState::Released),
             Verb::ConfirmPart(hold, _, Rest::Release) => closed(hold, HoldState::Confirmed)
-                .filter(|by| self.used[by].0 == content(&step.verb)),
+                .filter(|by| by.is_some_and(|(first, _)| *first == content(&step.verb))),
             _ => None,
-        })
+        };
+        Ok(closer.map(|by| by.map_or_else(Vec::new, |(_, lines)| lines.clone())))
     }
 
     /// Checks that the items exist, and that what leaves each is within `most`.
@@ -206,16 +252,26 @@ impl Shelf {
                 self.within(changes, |item| self.items[item].stock - self.reserved(item))
             }
             Verb::Stocktake(item, units, read) => {
-                ensure(self.items[*item].exists, "missing")?;
-                ensure(self.items[*item].writes == read.writes, "stale")?;
+                self.check_count(*item, *units, *read, self.items[*item].writes == read.writes)?;
                 Ok(one(item, units - read.stock))
             }
             Verb::Repair(item) => {
                 ensure(self.items[*item].writes > 0, "missing").map(|()| Units::new())
             }
             Verb::Return(order, lines) => {
-                subtract(self.sold.get_mut(order).ok_or("missing")?, &summed(lines))?;
-                self.within(summed(lines), |_| 0)
+                let sold = self.sold.get_mut(order).ok_or("missing")?;
+                let mut promised = sold.clone();
+                if let Some(hold) = self.holds.get(order).filter(|hold| hold.closed.is_none()) {
+                    hold.held
+                        .iter()
+                        .for_each(|(item, units)| *promised.entry(*item).or_default() += units);
+                }
+                subtract(&mut promised, &summed(lines))?;
+                subtract(sold, &summed(lines)).or(Err("early"))?;
+                let restocked = |(item, units): (usize, i64)| {
+                    (item, if self.items[item].exists { units } else { 0 })
+                };
+                Ok(summed(lines).into_iter().map(restocked).collect())
             }
             Verb::Reserve(lines, hours) => {
                 let held = summed(lines);
@@ -238,7 +294,7 @@ impl Shelf {
                 self.holds.insert(name.clone(), Hold { held, ..old });
                 Ok(touched)
             }
-            Verb::ConfirmOrTake(name) if self.open(name).err() == Some("lapsed") => {
+            Verb::ConfirmOrTake(name) if self.has_lapsed(name) => {
                 let hold = self.holds[name].clone();
                 self.within(negated(&hold.held), |item| self.available(item))?;
                 self.sell_from(name, hold.clone(), &hold.held, Rest::Release, key)
@@ -251,7 +307,10 @@ impl Shelf {
                 self.sell_from(name, self.open(name)?, &summed(lines), *rest, key)
             }
             Verb::Release(name) => {
-                self.sell_from(name, self.open(name)?, &Units::new(), Rest::Release, key)
+                let mut hold =
+                    if self.has_lapsed(name) { self.holds[name].clone() } else { self.open(name)? };
+                hold.closed = Some((HoldState::Released, Some(key.clone())));
+                Ok(unchanged(&self.holds.insert(name.clone(), hold).unwrap().held))
             }
         }
     }
@@ -271,8 +330,7 @@ impl Shelf {
         let changes = unchanged(&hold.held).into_iter().chain(negated(part)).collect();
         subtract(&mut hold.held, part)?;
         if rest == Rest::Release || hold.held.is_empty() {
-            let state = if part.is_empty() { HoldState::Released } else { HoldState::Confirmed };
-            hold.closed = Some((state, by.to_owned()));
+            hold.closed = Some((HoldState::Confirmed, Some(by.to_owned())));
         }
         self.holds.insert(name.to_owned(), hold);
         let sold = self.sold.get_mut(name).unwrap();

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use fastrand::Rng;
-use stockroom::{Count, InventoryRepository, ItemKey, Request, Rest, Revision};
+use stockroom::{Count, Error, InventoryRepository, ItemKey, Request, Rest, Revision};
 
 /// Two SKUs at two locations each. An item's twin is at `index ^ 1`.
 pub const ITEMS: usize = 4;
@@ -68,13 +68,13 @@ impl Step {
         part.iter_mut().for_each(|(_, units)| *units = rng.i64(1..=*units));
         let lines = (0..rng.usize(1..3)).map(|_| (rng.usize(..ITEMS), rng.i64(1..4))).collect();
         let (item, units, time) = (rng.usize(..ITEMS), rng.i64(1..6), rng.u64(1..4));
-        let verb = match rng.u8(..34) {
+        let verb = match rng.u8(..36) {
             0..3 => Verb::Create(item, units * 2),
             3 => Verb::Delete(item),
             4..8 => Verb::Take(lines),
             8..11 => Verb::Restock(lines),
             11 => Verb::Adjust(item, if rng.bool() { units } else { -units }),
-            12 => Verb::Backorder(item, units - 1),
+            12 | 34 => Verb::Backorder(item, units - 1),
             13 => Verb::Transfer(item, units),
             14 => Verb::Repair(item),
             15..18 => Verb::Return(order, part),
@@ -84,15 +84,20 @@ impl Step {
             28..30 => {
                 Verb::ConfirmPart(order, part, if rng.bool() { Rest::Keep } else { Rest::Release })
             }
-            30 => Verb::Release(order),
+            30 | 35 => Verb::Release(order),
             31 => Verb::Extend(order, time),
             _ => Verb::Resize(order, lines),
         };
         match (rng.u8(..12), rng.choice(recent)) {
-            (0 | 1, Some(repeat)) => repeat.clone(),
+            // Whether such a count is stale by now depends on lapses that the model cannot see.
+            (0 | 1, Some(repeat)) if !repeat.is_ambiguous_count() => repeat.clone(),
             (2, Some(Self { key, .. })) => Self { key: key.clone(), verb },
             _ => Self { key: format!("{:x}", rng.u64(..)), verb },
         }
+    }
+
+    fn is_ambiguous_count(&self) -> bool {
+        matches!(self.verb, Verb::Stocktake(_, 0.., Read { stock: ..0, .. }))
     }
 
     pub fn request(&self, shop: &InventoryRepository) -> Request {
@@ -125,8 +130,8 @@ impl Step {
     }
 }
 
-/// Counts an item as of a read that is current, through the bulk path.
-pub fn recount(shop: &InventoryRepository, item: usize, units: i64, read: Read) -> bool {
+/// Counts an item as of `read` through the bulk path, and gives the refusal if there is one.
+pub fn recount(shop: &InventoryRepository, item: usize, units: i64, read: Read) -> Option<Error> {
     let report = shop.stocktake_many([Count::as_of(key(item), units, read.revision)]).run();
-    report.unwrap().refused.is_empty()
+    report.unwrap().refused.pop().map(|(_, error)| error)
 }

@@ -229,3 +229,21 @@ fn a_refusal_never_rests_on_a_write_that_is_undone() {
     });
     assert_eq!(venue.stored(1), row(1, 0, 48));
 }
+
+#[test]
+fn plain_sql_that_leaves_the_version_alone_is_not_overwritten() {
+    let venue = Venue::new();
+    let sale_beside_plain_sql = || {
+        let mut outsider = Some(venue.scratch.sql());
+        venue.modify(1, move |ticket: &mut Ticket| {
+            if let Some(mut sql) = outsider.take() {
+                sql.run("UPDATE ticket SET stock = stock - 100 WHERE id = 1");
+            }
+            sell(ticket)
+        })
+    };
+    assert_eq!(sale_beside_plain_sql().run().unwrap(), row(1, 899, 8));
+    assert_eq!(block_on(sale_beside_plain_sql().into_future()).unwrap(), row(1, 798, 9));
+    assert_eq!(sale_beside_plain_sql().run_on(&mut venue.connection()).unwrap(), row(1, 697, 10));
+    assert_eq!(venue.stored(1), row(1, 697, 10));
+}

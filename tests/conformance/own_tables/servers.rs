@@ -5,6 +5,7 @@ mod proxy;
 
 use std::sync::Barrier;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
 
 use diesel::Connection;
 use diesel::connection::SimpleConnection;
@@ -14,6 +15,7 @@ use stockroom::{Error, Repository};
 
 use crate::conformance::own_tables::{Ticket, Venue, row, sell};
 use crate::conformance::shop::{HOUR, race, refused};
+use crate::support::without_hanging;
 use crate::{BACKEND, Conn};
 use proxy::{Harm, Moment, Proxy};
 
@@ -39,12 +41,12 @@ fn an_old_snapshot_succeeds_or_asks_for_a_restart_without_spinning() {
         venue.modify(1, counted).run_on(conn)
     });
     match outcome {
-        Ok(sold) => assert_eq!((sold, runs, venue.stored(1).stock), (row(1, 998, 9), 1, 998)),
-        Err(Error::RestartTransaction { .. }) => {
-            assert_eq!((runs, venue.stored(1).stock), (0, 999))
-        }
+        Ok(sold) => assert_eq!((sold, venue.stored(1).stock), (row(1, 998, 9), 998)),
+        Err(Error::RestartTransaction { .. }) => assert_eq!(venue.stored(1).stock, 999),
         Err(error) => panic!("{error}"),
     }
+    // At most once on the snapshot's row, and once on the locked one.
+    assert!(runs <= 2);
 }
 
 #[test]
@@ -167,18 +169,19 @@ fn a_connection_cut_before_the_write_is_replaced_if_it_is_the_pools() {
         sell(ticket)
     };
     assert_eq!(tickets.modify(1, &mut cut_every_other_run).run().unwrap(), row(1, 999, 8));
-    // On the caller's connection the write is its own commit, and nobody can tell if it arrived.
+    // The caller's own connection cannot be replaced. No commit was sent, so the error is definite.
     let mut connection = Conn::establish(&proxy.url).unwrap();
     refused!(
         tickets.modify(1, cut_every_other_run).run_on(&mut connection),
-        Error::OutcomeUnknown { .. }
+        Error::Database { .. }
     );
+    assert_eq!(venue.stored(1), row(1, 999, 8));
 }
 
 #[test]
 fn a_shared_commit_that_goes_unanswered_is_unknown_to_all_its_writers() {
     let venue = Venue::new();
-    let proxy = Proxy::with_delay(&venue.scratch.url, std::time::Duration::from_millis(1));
+    let proxy = Proxy::with_delay(&venue.scratch.url, Duration::from_millis(1));
     let tickets = Repository::<Ticket>::connect(&proxy.url).unwrap();
     for (moment, unknown_counts) in [(Moment::BeforeCommit, false), (Moment::AfterCommit, true)] {
         let (before, _sprung) = (venue.stored(1).stock, proxy.trap(moment, Harm::Cut));
@@ -214,4 +217,52 @@ fn the_callers_lock_timeout_says_whether_its_transaction_survives() {
         Ok(()) => assert_eq!(venue.stored(2).stock, 999),
         outcome => refused!(outcome, Error::RestartTransaction { .. }),
     }
+}
+
+#[test]
+fn a_wait_in_the_callers_transaction_ends_at_the_deadline_and_spares_the_rest() {
+    let venue = Venue::built(Repository::builder().deadline(Duration::from_secs(1)));
+    let (mut holder, mut connection) = (venue.scratch.sql(), venue.connection());
+    holder.run("BEGIN; UPDATE ticket SET stock = 5 WHERE id = 1");
+    if BACKEND.is_mysql() {
+        connection.batch_execute("SET innodb_lock_wait_timeout = 3600").unwrap();
+    }
+    let tickets = venue.clone();
+    let work = move |conn: &mut Conn| {
+        tickets.modify(2, sell).run_on(conn)?;
+        refused!(tickets.modify(1, sell).run_on(conn), Error::TimedOut { .. });
+        tickets.modify(2, sell).run_on(conn)
+    };
+    without_hanging(move || connection.transaction(work)).unwrap();
+    assert_eq!(venue.stored(2), row(2, 998, 9));
+}
+
+/// With this key, MariaDB reports the timeout after it has begun to send its result.
+#[test]
+fn a_lock_timeout_on_a_key_that_includes_the_version_does_not_spoil_the_connection() {
+    let venue = Venue::new();
+    let mut holder = venue.scratch.sql();
+    holder.run(
+        "DROP TABLE ticket;
+         CREATE TABLE ticket (id integer, stock integer, version bigint, PRIMARY KEY (id, version));
+         INSERT INTO ticket VALUES (1, 1000, 7)",
+    );
+    let builder = Repository::<Ticket>::builder().connections(1).deadline(Duration::from_secs(1));
+    let (tickets, mut connection) =
+        (builder.connect(&venue.scratch.url).unwrap(), venue.connection());
+    let hurry = match BACKEND.is_mysql() {
+        true => "SET innodb_lock_wait_timeout = 1",
+        false => "SET lock_timeout = 1000",
+    };
+    connection.batch_execute(hurry).unwrap();
+    without_hanging(move || {
+        let mut sales = || {
+            let on_connection = connection.transaction(|conn| tickets.modify(1, sell).run_on(conn));
+            [on_connection, tickets.modify(1, sell).run()]
+        };
+        holder.run("BEGIN; UPDATE ticket SET stock = 5 WHERE id = 1");
+        assert!(sales().iter().all(|sale| sale.as_ref().is_err_and(Error::is_retryable)));
+        holder.run("ROLLBACK");
+        assert_eq!(sales().map(Result::unwrap), [row(1, 999, 8), row(1, 998, 9)]);
+    });
 }

@@ -66,3 +66,15 @@ fn own_rows_and_stock_share_one_connection_and_one_commit() {
     refused!(shop.transaction(both).run(), Error::InsufficientStock { .. });
     assert_eq!(tickets.find(1).run().unwrap(), Some(row(1, 9, 1)));
 }
+
+#[test]
+fn a_broken_constraint_leaves_the_callers_transaction_usable() {
+    let venue = Venue::new();
+    let committed = venue.connection().transaction(|conn| {
+        venue.modify(1, sell).run_on(conn)?;
+        refused!(venue.update(&row(2, -1, 7)).run_on(conn), Error::Database { .. });
+        venue.modify(2, sell).run_on(conn)
+    });
+    committed.unwrap();
+    assert_eq!([1, 2].map(|id| venue.stored(id)), [row(1, 999, 8), row(2, 999, 8)]);
+}

@@ -52,9 +52,22 @@ impl Servers {
         servers
     }
 
+    /// Starts `mariadb` with further command-line options.
+    pub fn mariadb_with(options: &str) -> Self {
+        let servers = Self::start(&[]);
+        servers.script_with(&["start", "mariadb"], options);
+        servers
+    }
+
     /// Runs `scripts/servers`, and gives what it printed.
     pub fn script(&self, arguments: &[&str]) -> String {
-        let output = command(SCRIPT, &self.folder, &self.claim).args(arguments).output().unwrap();
+        self.script_with(arguments, "")
+    }
+
+    fn script_with(&self, arguments: &[&str], mariadb_options: &str) -> String {
+        let mut script = command(SCRIPT, &self.folder, &self.claim);
+        script.env("STOCKROOM_MARIADB_OPTIONS", mariadb_options);
+        let output = script.args(arguments).output().unwrap();
         let errors = String::from_utf8_lossy(&output.stderr);
         assert!(output.status.success(), "servers {arguments:?}: {errors}");
         String::from_utf8(output.stdout).unwrap().trim().to_owned()

@@ -75,10 +75,7 @@ fn cluster_of_galera_that_loses_a_node() {
         run.servers.admin(node).run("SET GLOBAL idle_transaction_timeout = 5");
     }
     let urls = nodes.map(|node| run.proxy(node)).to_vec();
-    run.start_clients(urls, |plan| {
-        // Stockroom cannot do this for a connection that it is handed in mid-transaction.
-        plan.before_host_work = "SET wsrep_sync_wait = 1".into();
-    });
+    run.start_clients(urls, |_| {});
     let faults = [OF_NETWORK, OF_NEIGHBOURS].concat();
     run.storm(&faults);
 

@@ -2,12 +2,14 @@
 
 use std::time::Duration;
 
-use diesel::Connection;
+use diesel::{Connection, PgConnection};
 use futures_lite::future::block_on;
-use stockroom::{Error, HoldState, InventoryRepository};
+use stockroom::{Error, HoldState, InventoryRepository, Receipt, Request, Result};
 
-use super::{SERVERS, Shop, insist, with_deadline};
+use super::seats::{CREATE_SEATS, Seat};
+use super::{SERVERS, Shop, insist, on_each_server, with_deadline};
 use crate::proxy::{Harm, Moment};
+use crate::support::Backend;
 use crate::with_connection_type;
 
 const MOMENTS: [Moment; 3] = [Moment::BeforeCommit, Moment::DuringCommit, Moment::AfterCommit];
@@ -132,4 +134,100 @@ fn a_client_that_vanishes_in_mid_round_does_not_keep_its_rows() {
             });
         }
     });
+}
+
+/// The other instance's commit has the version that the lost one would have had.
+#[test]
+fn a_repeat_on_a_connection_that_died_while_idle_is_a_replay() {
+    on_each_server(|backend| {
+        let shop = Shop::new(backend, InventoryRepository::builder(), 5);
+        let other = InventoryRepository::connect(&shop.scratch.url).unwrap();
+        insist(&shop.inventory, "earlier");
+        assert!(!insist(&other, "K").replayed);
+        shop.proxy.harm_all(Harm::Cut);
+        assert!(insist(&shop.inventory, "K").replayed);
+        assert_eq!(shop.stock(), 3);
+    });
+}
+
+/// Loses the commit of `request`, which cannot be retried until `meanwhile` has run elsewhere.
+fn lose_commit(
+    shop: &Shop,
+    request: Request,
+    meanwhile: impl FnOnce(InventoryRepository),
+) -> Result<Receipt> {
+    shop.proxy.harm_new(Some(Harm::Cut));
+    let sprung = shop.proxy.trap(Moment::BeforeCommit, Harm::Cut);
+    let response = request.into_future();
+    sprung.recv_timeout(Duration::from_secs(60)).unwrap();
+    meanwhile(InventoryRepository::connect(&shop.scratch.url).unwrap());
+    shop.proxy.harm_new(None);
+    block_on(response)
+}
+
+#[test]
+fn a_lost_commit_whose_key_another_instance_then_uses_is_a_replay() {
+    on_each_server(|backend| {
+        let shop = Shop::new(backend, with_deadline(30_000).connections(1), 5);
+        let order = shop.inventory.take([("ticket", 1)]).key("K");
+        let receipt = lose_commit(&shop, order, |other| assert!(!insist(&other, "K").replayed));
+        assert!(receipt.unwrap().replayed);
+        assert_eq!(shop.stock(), 4);
+    });
+}
+
+#[test]
+fn a_lost_commit_of_two_items_of_which_one_sells_out_is_refused() {
+    on_each_server(|backend| {
+        let shop = Shop::new(backend, with_deadline(30_000).connections(1), 5);
+        shop.inventory.create_many([("A", 1), ("B", 1)]).run().unwrap();
+        let order = shop.inventory.take([("A", 1), ("B", 1)]);
+        let outcome =
+            lose_commit(&shop, order, |other| drop(other.take([("B", 1)]).run().unwrap()));
+        assert!(matches!(outcome, Err(Error::InsufficientStock { .. })), "{outcome:?}");
+        assert_eq!(shop.inventory.item("A").unwrap().unwrap().stock, 1);
+    });
+}
+
+/// Makes the next commit that has written `table` fail with "statement completion unknown".
+fn shop_with_a_doubtful_commit(table: &str) -> Shop {
+    let shop = Shop::new(Backend::Postgres, InventoryRepository::builder(), 5);
+    shop.scratch.sql().run(&format!(
+        "{CREATE_SEATS}; CREATE SEQUENCE commits;
+         CREATE FUNCTION doubt() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+             IF nextval('commits') = 1 THEN RAISE statement_completion_unknown; END IF;
+             RETURN NULL;
+         END $$;
+         CREATE CONSTRAINT TRIGGER doubt AFTER INSERT OR UPDATE ON {table}
+             INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION doubt()"
+    ));
+    shop
+}
+
+#[test]
+fn sqlstate_40003_at_a_requests_commit_is_settled() {
+    let shop = shop_with_a_doubtful_commit("stockroom_ledger");
+    assert!(!shop.inventory.take([("ticket", 1)]).run().unwrap().replayed);
+    assert_eq!(shop.stock(), 4);
+}
+
+#[test]
+fn sqlstate_40003_at_a_closures_commit_is_an_unknown_outcome() {
+    let inventory = &shop_with_a_doubtful_commit("stockroom_ledger").inventory;
+    let sell = |conn: &mut PgConnection| inventory.take([("ticket", 1)]).run_on(conn);
+    let outcome = inventory.transaction(sell).run();
+    assert!(matches!(outcome, Err(Error::OutcomeUnknown { .. })), "{outcome:?}");
+}
+
+#[test]
+fn sqlstate_40003_on_an_own_table_is_an_unknown_outcome() {
+    for on_pool in [true, false] {
+        let shop = shop_with_a_doubtful_commit("seats");
+        let touch = shop.inventory.repository::<Seat>().touch(1);
+        let outcome = match on_pool {
+            true => touch.run(),
+            false => touch.run_on(&mut PgConnection::establish(&shop.scratch.url).unwrap()),
+        };
+        assert!(matches!(outcome, Err(Error::OutcomeUnknown { .. })), "{outcome:?}");
+    }
 }

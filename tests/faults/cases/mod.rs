@@ -3,7 +3,9 @@
 mod cached;
 mod commits;
 mod outages;
+mod seats;
 mod set_ups;
+mod settings;
 
 use std::time::Duration;
 
@@ -14,6 +16,16 @@ use crate::support::{Backend, Scratch};
 
 /// The servers of the conformance suite, for the cases that need only a proxy.
 pub const SERVERS: [Backend; 2] = [Backend::Postgres, Backend::Mysql];
+
+/// Runs `case` on each of them at once, so that one's failure does not hide the other's.
+pub fn on_each_server(case: impl Fn(Backend) + Sync) {
+    std::thread::scope(|scope| {
+        for backend in SERVERS {
+            let (thread, case) = (std::thread::Builder::new().name(format!("{backend:?}")), &case);
+            thread.spawn_scoped(scope, move || case(backend)).unwrap();
+        }
+    });
+}
 
 /// A database with one item, `ticket`, and a repository that reaches it through a proxy.
 pub struct Shop {

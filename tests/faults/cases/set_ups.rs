@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use diesel::connection::SimpleConnection;
 use diesel::r2d2::{ConnectionManager, Pool};
-use diesel::{MysqlConnection, PgConnection};
+use diesel::{Connection, MysqlConnection, PgConnection};
 use stockroom::{Error, InventoryRepository};
 
 use super::insist;
+use super::seats::{CREATE_SEATS, Seat};
 use crate::run::wait_for;
 use crate::servers::Servers;
 
@@ -111,4 +112,45 @@ fn cluster_node_that_lags_refuses_nobody_on_a_hosts_own_pool() {
         first.restock([("ticket", 1)]).run().unwrap();
         second.take([("ticket", 1)]).run().unwrap();
     }
+}
+
+/// As above, on connections of the host's that have no `wsrep_sync_wait`.
+#[test]
+fn cluster_node_that_lags_refuses_nobody_on_the_callers_connection() {
+    let servers = Servers::start(&["galera1", "galera2"]);
+    let first = InventoryRepository::connect(servers.open_shop("galera1")).unwrap();
+    let mut sql = servers.admin("galera1");
+    sql.run(CREATE_SEATS);
+    first.create("ticket", 0).run().unwrap();
+    servers.admin("galera2").run("SET wsrep_sync_wait = 1; SELECT 1 FROM stockroom_items");
+    let second = InventoryRepository::connect(servers.url("galera2")).unwrap();
+    let mut connection = MysqlConnection::establish(&servers.url("galera2")).unwrap();
+
+    let mut wrong = Vec::new();
+    let cases = ["take", "confirm", "touch"].map(|verb| [(verb, false), (verb, true)]).concat();
+    for (round, (verb, in_transaction)) in (10..).zip(cases.repeat(2)) {
+        sql.run(&format!("INSERT INTO orders SELECT seq * 100 + {round} FROM seq_1_to_20000"));
+        let (ticket, hold) = ([("ticket", 1)], round.to_string());
+        if verb == "touch" {
+            sql.run(&format!("INSERT INTO seats VALUES ({round}, 10, 0)"));
+        } else {
+            first.restock(ticket).run().unwrap();
+        }
+        if verb == "confirm" {
+            first.reserve(ticket, Duration::from_secs(600)).key(&hold).run().unwrap();
+        }
+        let call = |conn: &mut MysqlConnection| match verb {
+            "take" => second.take(ticket).run_on(conn).map(drop),
+            "confirm" => second.confirm(&hold).run_on(conn).map(drop),
+            _ => second.repository::<Seat>().touch(round).run_on(conn).map(drop),
+        };
+        wait_for("an answer", || {
+            let outcome =
+                if in_transaction { connection.transaction(call) } else { call(&mut connection) };
+            let restart = matches!(outcome, Err(Error::RestartTransaction { .. }));
+            wrong.extend(outcome.err().filter(|_| !restart).map(|error| (in_transaction, error)));
+            !restart
+        });
+    }
+    assert!(wrong.is_empty(), "{wrong:?}");
 }

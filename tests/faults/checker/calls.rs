@@ -4,12 +4,16 @@ use std::collections::{HashMap, HashSet};
 
 use super::books::{Books, Entry};
 use super::{Kind, Report};
-use crate::history::{Ask, Call, CallId, Item, Line, Outcome, Time, Verb};
+use crate::history::{Ask, Call, CallId, Item, Line, Outcome, Time, Verb, Way};
 
 /// The ledger and the host's rows, indexed.
 pub struct Stored<'b> {
     by_key: HashMap<&'b str, Vec<&'b Entry>>,
     by_writer: HashMap<Option<CallId>, Vec<&'b Entry>>,
+    /// The entries with which a refused confirm closed each hold. They have no key.
+    closings: HashMap<&'b str, Vec<&'b Entry>>,
+    /// The item and version of each entry that found its item deleted.
+    while_deleted: HashSet<(i64, i64)>,
     items: HashMap<i64, Item>,
     host_rows: HashSet<CallId>,
 }
@@ -19,10 +23,25 @@ impl<'b> Stored<'b> {
         let mut stored = Self {
             by_key: HashMap::new(),
             by_writer: HashMap::new(),
+            closings: HashMap::new(),
+            while_deleted: HashSet::new(),
             items: books.items.iter().map(|row| (row.id, row.item())).collect(),
             host_rows: books.host_rows.iter().map(|row| row.id).collect(),
         };
+        let mut deleted = HashSet::new();
         for entry in books.ledger.iter().filter(|entry| entry.kind != "lapse") {
+            if deleted.contains(&entry.item_id) {
+                stored.while_deleted.insert((entry.item_id, entry.version));
+            }
+            match (&*entry.kind, &entry.request_key, &entry.order_key) {
+                ("delete", ..) => _ = deleted.insert(entry.item_id),
+                ("create", ..) => _ = deleted.remove(&entry.item_id),
+                ("release", None, Some(hold)) => {
+                    stored.closings.entry(hold).or_default().push(entry);
+                    continue;
+                }
+                _ => {}
+            }
             let key = entry.request_key.as_deref().unwrap_or_default();
             stored.by_key.entry(key).or_default().push(entry);
             stored.by_writer.entry(entry.writer()).or_default().push(entry);
@@ -57,6 +76,8 @@ pub fn check(calls: &[Call], stored: &Stored, report: &mut Report) {
         let once = entries.iter().all(|entry| entry.reason == entries[0].reason);
         report.require(once, Kind::DoubledOrder, entries);
     }
+
+    check_closings(calls, stored, report);
 
     // For each key: when its first receipt came, and when its last answered call began.
     let (mut acknowledged, mut answered) = (HashMap::new(), HashMap::new());
@@ -98,10 +119,54 @@ pub fn check(calls: &[Call], stored: &Stored, report: &mut Report) {
     }
 }
 
+/// A confirm that cannot be served closes its hold, nothing else does so without a key, and a
+/// hold that was released sells nothing afterwards.
+fn check_closings(calls: &[Call], stored: &Stored, report: &mut Report) {
+    let entries = || stored.by_key.values().chain(stored.closings.values()).flatten();
+    let releases = entries().filter(|entry| entry.kind == "release");
+    let released: HashMap<_, _> = releases
+        .map(|entry| ((entry.order_key.as_deref(), entry.item_id), entry.version))
+        .collect();
+    for entry in entries().filter(|entry| entry.kind == "confirm") {
+        let release = released.get(&(entry.order_key.as_deref(), entry.item_id));
+        report.require(release.is_none_or(|at| *at > entry.version), Kind::NotFinal, entry);
+    }
+
+    // A release may get in between a closure's rollback and its closing.
+    let mut cancelled = HashMap::new();
+    for call in calls.iter().filter(|call| !stored.written_by(call).is_empty()) {
+        if let Verb::Release(hold) = &call.ask.verb {
+            cancelled.insert(hold, call.start);
+        }
+    }
+    let mut may_be_closed = HashSet::new();
+    for call in calls {
+        let (Verb::Confirm(hold) | Verb::ConfirmOrTake(hold)) = &call.ask.verb else { continue };
+        let refused = matches!(call.outcome, Outcome::SoldOut(_) | Outcome::NoItem(_));
+        if refused || !call.outcome.is_answer() {
+            may_be_closed.insert(hold.as_str());
+        }
+        // The client rolls its own transaction back at a refusal, and the closing with it.
+        if refused && call.way != Way::HostTransaction {
+            let closed = stored.closings.contains_key(hold.as_str())
+                || cancelled.get(hold).is_some_and(|start| *start < call.end);
+            report.require(closed, Kind::NotFinal, call);
+        }
+    }
+    for (hold, entries) in &stored.closings {
+        report.require(may_be_closed.contains(hold), Kind::Ghost, entries);
+    }
+}
+
 fn check_receipt(call: &Call, key: &str, lines: &[Line], stored: &Stored, report: &mut Report) {
     if call.ask.verb == Verb::Repair && lines.is_empty() {
         // It found nothing to mend, and did not use up its key.
         return report.require(stored.written_by(call).is_empty(), Kind::Ghost, call);
+    }
+    if let (Verb::Release(hold), []) = (&call.ask.verb, lines) {
+        // It repeats the closing by a refused confirm, which had no receipt.
+        let closed = stored.closings.contains_key(hold.as_str());
+        return report.require(closed && stored.written_by(call).is_empty(), Kind::LostOrder, call);
     }
     let entries = stored.under(key);
     let found = sorted(entries.iter().map(|entry| stored.line(entry)));
@@ -134,7 +199,16 @@ fn check_entries(call: &Call, entries: &[&Entry], stored: &Stored, report: &mut 
         // What these do depends on the hold or the ledger, against which `states` checks them.
         _ => return,
     };
-    let asked = lines.iter().map(|&(item, units)| (item, sign * units));
+    // A return is recorded for a deleted item too, but restocks nothing.
+    let is_void = |item| {
+        let found_deleted = |entry: &&Entry| {
+            stored.line(entry).item == item
+                && stored.while_deleted.contains(&(entry.item_id, entry.version))
+        };
+        matches!(verb, Verb::Return(_)) && entries.iter().any(found_deleted)
+    };
+    let asked =
+        lines.iter().map(|&(item, units)| (item, if is_void(item) { 0 } else { sign * units }));
     let arriving = lines.iter().filter(|_| *verb == Verb::Transfer);
     let asked = sorted(asked.chain(arriving.map(|&(item, units)| (item ^ 1, units))));
     let done = sorted(entries.iter().map(|entry| (stored.line(entry).item, effect(entry))));

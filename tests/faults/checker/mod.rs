@@ -30,6 +30,8 @@ pub enum Kind {
     /// Repeating a key gave no answer.
     Unsettled,
     Oversell,
+    /// A payment was refused and its hold was not closed, or a closed hold was sold.
+    NotFinal,
     /// A refusal was true at no moment of its call.
     FalseRefusal,
     StaleRead,

@@ -207,3 +207,30 @@ fn names_counters_that_disagree_with_the_holds() {
     shop.spoil("UPDATE stockroom_holds SET held = 3");
     assert_eq!(shop.violations(), [Kind::WrongCounter]);
 }
+
+#[test]
+fn names_a_refused_payment_that_left_its_hold_open() {
+    let mut shop = Shop::new();
+    shop.call(Verb::Reserve(60_000), &[(0, 1)]);
+    shop.call(Verb::Adjust, &[(0, -1)]);
+    shop.call(Verb::Confirm("key-4".into()), &[]);
+    shop.call(Verb::Release("key-4".into()), &[]);
+    assert_eq!(shop.violations(), []);
+
+    let refusal = std::mem::replace(&mut shop.calls[6].outcome, Outcome::HoldClosed);
+    assert_eq!(shop.violations(), [Kind::Ghost]);
+    shop.calls[6].outcome = refusal;
+    shop.spoil("DELETE FROM stockroom_ledger WHERE kind = 'release'");
+    shop.is_guilty_of(Kind::NotFinal);
+}
+
+#[test]
+fn names_an_empty_return_unless_its_item_was_deleted() {
+    let mut shop = Shop::new();
+    shop.call(Verb::Delete, &[(0, 0)]);
+    let call = shop.call(Verb::Return("key-1".into()), &[(0, 1)]);
+    assert!(matches!(call.outcome, Outcome::Receipt { .. }), "{call:?}");
+    assert_eq!(shop.violations(), []);
+    shop.spoil("UPDATE stockroom_ledger SET kind = 'adjust' WHERE kind = 'delete'");
+    shop.is_guilty_of(Kind::Torn);
+}

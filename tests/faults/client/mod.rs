@@ -125,7 +125,9 @@ impl<C: PoolConnection + R2D2Connection> Client<C> {
             version: read.version,
             bulk: workload.rng.bool(),
         };
-        let (id, lines) = (self.id(), vec![(item, workload.rng.i64(0..10))]);
+        // For an item that owes units, only a negative count is accepted.
+        let least = if read.stock < 0 { -10 } else { 0 };
+        let (id, lines) = (self.id(), vec![(item, workload.rng.i64(least..10))]);
         let key = Some(format!("count-{id}"));
         let call = self.journal.begin(id, Ask { verb, lines, key }, Way::Run);
         let outcome = node.perform(&call);

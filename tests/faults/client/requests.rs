@@ -111,9 +111,11 @@ fn rejection(error: Error) -> Outcome {
         }
         Error::NotFound { subject: Subject::Item(key), .. } => Outcome::NoItem(item(key)),
         Error::HoldClosed { .. } => Outcome::HoldClosed,
-        Error::AlreadyExists { .. } | Error::Conflict { .. } | Error::ExceedsOrder { .. } => {
-            Outcome::Refused(error.to_string())
-        }
+        Error::AlreadyExists { .. }
+        | Error::Conflict { .. }
+        | Error::ExceedsOrder { .. }
+        | Error::Backordered { .. }
+        | Error::NotSoldYet { .. } => Outcome::Refused(error.to_string()),
         Error::Overloaded { .. }
         | Error::TimedOut { .. }
         | Error::RestartTransaction { .. }

@@ -16,7 +16,7 @@ use axum::http::{HeaderMap, StatusCode};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
 use serde_json::{Value, json};
-use stockroom::Receipt;
+use stockroom::{Error, HoldState, Receipt, Subject};
 
 use crate::Shop;
 use crate::auth::Caller;
@@ -64,7 +64,8 @@ pub async fn reserve(
     Ok((StatusCode::CREATED, describe(&receipt)))
 }
 
-/// A real service takes the payment first.
+/// A real service takes the payment first, so the hold may have lapsed by now. After a 410 the
+/// order can never be sold, and the payment is to be refunded.
 pub async fn confirm(
     State(shop): State<Arc<Shop>>,
     caller: Caller,
@@ -72,7 +73,18 @@ pub async fn confirm(
 ) -> Reply {
     let order = order_of(&caller, &key);
     let inventory = shop.inventory.tenant(caller.tenant);
-    let receipt = inventory.confirm(&order.order_key).actor(caller.user).await?;
+    let receipt = match inventory.confirm_or_take(&order.order_key).actor(caller.user).await {
+        // The first two have closed the hold, so a repeat gets the third.
+        Err(
+            refusal @ (Error::InsufficientStock { .. }
+            | Error::NotFound { subject: Subject::Item(_), .. }
+            | Error::HoldClosed { state: HoldState::Released, .. }),
+        ) => {
+            order.record(&shop, HoldState::Released.as_str()).await?;
+            return Err(Problem::new(StatusCode::GONE, refusal));
+        }
+        outcome => outcome?,
+    };
     order.record(&shop, state(&receipt)).await?;
     Ok((StatusCode::OK, describe(&receipt)))
 }

@@ -27,7 +27,13 @@ impl From<Error> for Problem {
         let status = match error {
             Error::InvalidInput { .. } => StatusCode::BAD_REQUEST,
             Error::NotFound { .. } => StatusCode::NOT_FOUND,
-            Error::InsufficientStock { .. } | Error::AlreadyExists { .. } => StatusCode::CONFLICT,
+            Error::InsufficientStock { .. }
+            | Error::AlreadyExists { .. }
+            | Error::Backordered { .. }
+            | Error::ExceedsOrder { .. }
+            | Error::ItemHeld { .. } => StatusCode::CONFLICT,
+            // It can be retried, but the service is not busy: the order's payment has yet to come.
+            Error::NotSoldYet { .. } => StatusCode::CONFLICT,
             Error::HoldClosed { .. } => StatusCode::GONE,
             Error::Conflict { .. } => StatusCode::PRECONDITION_FAILED,
             Error::KeyReused { .. } => StatusCode::UNPROCESSABLE_ENTITY,

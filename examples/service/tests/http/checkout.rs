@@ -125,3 +125,42 @@ fn a_stocktake_needs_a_current_etag() {
         assert_eq!(read().json()["stock"], 12);
     });
 }
+
+#[test]
+fn a_late_payment_is_sold_or_refused_for_good() {
+    on_every_backend(|service, database| {
+        let buyer = token(&["acme", "buyer"]);
+        for key in ["served", "refused", "cancelled"] {
+            assert_eq!(service.buy("/holds", &buyer, key, 3).status, 201);
+        }
+        database.sql().run("UPDATE stockroom_holds SET expires_at = '2000-01-01 00:00:00'");
+        assert_eq!(service.buy("/holds", &buyer, "rival", 7).status, 201);
+
+        let pay = |key| service.ask(&format!("POST /holds/{key}/confirm"), &buyer).status;
+        assert_eq!(["served", "refused", "unknown"].map(pay), [200, 410, 404]);
+        assert_eq!(orders(database, "released"), 1);
+        for key in ["cancelled", "rival"] {
+            assert_eq!(service.ask(&format!("DELETE /holds/{key}"), &buyer).status, 200);
+        }
+        assert_eq!(["served", "refused", "cancelled"].map(pay), [200, 410, 410]);
+        assert_eq!(service.available(&buyer), 7);
+        let states = ["open", "confirmed", "released"];
+        assert_eq!(states.map(|state| orders(database, state)), [0, 1, 3]);
+    });
+}
+
+#[test]
+fn a_backordered_item_is_counted_by_its_net_figure() {
+    on_every_backend(|service, database| {
+        let staff = staff();
+        database.sql().run("UPDATE stockroom_items SET backorder_limit = 5");
+        assert_eq!(service.buy("/orders", &staff, "k", 14).status, 201);
+        let read = || service.ask("GET /items/ticket", &staff);
+        let count = |stock: i64| {
+            let (read, body) = (read(), json!({ "stock": stock }));
+            service.send("PUT /items/ticket", &staff, &[("if-match", read.header("etag"))], body)
+        };
+        assert_eq!([1, -3].map(|stock| count(stock).status), [409, 204]);
+        assert_eq!(read().json()["stock"], -3);
+    });
+}

@@ -1,10 +1,18 @@
 //! The conformance suite on the server at `STOCKROOM_MYSQL_URL`, through Diesel's MariaDB backend.
 
 mod conformance;
+#[path = "conformance/costs.rs"]
+mod costs;
+#[path = "conformance/deadlines.rs"]
+mod deadlines;
+#[path = "conformance/isolation_on_servers.rs"]
+mod isolation_on_servers;
 #[path = "conformance/locks.rs"]
 mod locks;
 #[path = "conformance/own_tables/servers.rs"]
 mod own_tables_on_servers;
+#[path = "conformance/prepared.rs"]
+mod prepared;
 mod support;
 
 type Conn = diesel::MariadbConnection;

@@ -1,10 +1,18 @@
 //! The conformance suite on the MySQL or MariaDB server at `STOCKROOM_MYSQL_URL`.
 
 mod conformance;
+#[path = "conformance/costs.rs"]
+mod costs;
+#[path = "conformance/deadlines.rs"]
+mod deadlines;
+#[path = "conformance/isolation_on_servers.rs"]
+mod isolation_on_servers;
 #[path = "conformance/locks.rs"]
 mod locks;
 #[path = "conformance/own_tables/servers.rs"]
 mod own_tables_on_servers;
+#[path = "conformance/prepared.rs"]
+mod prepared;
 mod support;
 
 type Conn = diesel::MysqlConnection;

@@ -1,12 +1,22 @@
 //! The conformance suite on the server at `STOCKROOM_POSTGRES_URL`.
 
+#[path = "conformance/commit_faults.rs"]
+mod commit_faults;
 mod conformance;
+#[path = "conformance/costs.rs"]
+mod costs;
+#[path = "conformance/deadlines.rs"]
+mod deadlines;
+#[path = "conformance/isolation_on_servers.rs"]
+mod isolation_on_servers;
 #[path = "conformance/locks.rs"]
 mod locks;
 #[path = "conformance/own_tables/servers.rs"]
 mod own_tables_on_servers;
 #[path = "conformance/own_tables/uuid_keys.rs"]
 mod own_tables_with_uuid_keys;
+#[path = "conformance/plans.rs"]
+mod plans;
 mod support;
 
 type Conn = diesel::PgConnection;

@@ -2,6 +2,8 @@
 
 mod conformance;
 mod support;
+#[path = "conformance/writers.rs"]
+mod writers;
 
 type Conn = diesel::SqliteConnection;
 const BACKEND: support::Backend = support::Backend::Sqlite;

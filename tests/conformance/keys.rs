@@ -1,9 +1,15 @@
 //! Exactly once.
 
-use diesel::Connection;
-use stockroom::{Error, Receipt};
+use std::thread;
 
-use super::shop::{HOUR, Shop, race, refused, sold};
+use diesel::Connection;
+use futures_lite::future::{block_on, poll_once};
+use stockroom::{Error, Receipt, Request};
+
+use super::shop::{HOUR, Shop, refused, sold};
+use crate::BACKEND;
+use crate::support::Backend;
+use crate::support::obstacles::{Gate, until_waiting};
 
 #[track_caller]
 fn assert_one_change(receipts: &[Receipt]) {
@@ -11,38 +17,47 @@ fn assert_one_change(receipts: &[Receipt]) {
     assert!(receipts.iter().all(|receipt| receipt.lines == receipts[0].lines));
 }
 
+/// Eight callers order under the key `K` while a host's transaction has run `first` and is still
+/// open. Seven use two instances, and one its own connection. Gives their receipts.
+fn eight_callers_behind(shop: &Shop, first: Request, commits: bool) -> Vec<Receipt> {
+    let (instances, mut own_connection) = (shop.instances(2), shop.connection());
+    let order = |caller: usize| instances[caller % 2].take([("A", 1)]).key("K");
+    thread::scope(|scope| {
+        let (mut queued, mut direct) = (Vec::new(), None);
+        let ended = shop.connection().transaction(|conn| {
+            first.run_on(conn).unwrap();
+            queued.extend((1..8).map(|caller| order(caller).into_future()));
+            let request = order(0);
+            direct = Some(scope.spawn(move || request.run_on(&mut own_connection)));
+            until_waiting(&shop.scratch, 3);
+            assert!(queued.iter_mut().all(|call| block_on(poll_once(call)).is_none()));
+            commits.then_some(()).ok_or(diesel::result::Error::RollbackTransaction)
+        });
+        assert_eq!(ended.is_ok(), commits);
+        let direct = direct.map(|caller| caller.join().unwrap());
+        queued.into_iter().map(block_on).chain(direct).map(Result::unwrap).collect()
+    })
+}
+
 #[test]
 fn eight_callers_with_one_key_deduct_once() {
-    let shop = Shop::with(&[("A", 100)]);
-    let instances = shop.instances(2);
-    for order in 0..10 {
-        let receipts = race(8, |caller| {
-            let request = instances[caller % 2].take([("A", 1)]).key(format!("K{order}"));
-            match caller {
-                0 => request.run_on(&mut shop.connection()),
-                _ => request.run(),
-            }
-            .unwrap()
-        });
-        assert_one_change(&receipts);
-    }
-    assert_eq!(shop.stock("A"), 90);
+    let shop = Shop::with(&[("A", 10)]);
+    assert_one_change(&eight_callers_behind(&shop, shop.take([("A", 1)]), true));
+    assert_eq!(shop.stock("A"), 8);
+}
+
+#[test]
+fn a_key_whose_first_use_commits_is_replayed_to_those_who_waited() {
+    let shop = Shop::with(&[("A", 1)]);
+    let receipts = eight_callers_behind(&shop, shop.take([("A", 1)]).key("K"), true);
+    assert!(receipts.iter().all(|receipt| receipt.replayed && receipt.lines[0].stock == 0));
+    assert_eq!(shop.stock("A"), 0);
 }
 
 #[test]
 fn a_key_whose_first_use_rolls_back_deducts_once() {
     let shop = Shop::with(&[("A", 10)]);
-    let instances = shop.instances(2);
-    let mut waiting = Vec::new();
-    let rolled_back = shop.connection().transaction(|conn| {
-        shop.take([("A", 1)]).key("K").run_on(conn).unwrap();
-        let queue = |caller: usize| instances[caller % 2].take([("A", 1)]).key("K").into_future();
-        waiting.extend((0..8).map(queue));
-        Err::<(), _>(diesel::result::Error::RollbackTransaction)
-    });
-    assert!(rolled_back.is_err());
-    let receipts = waiting.into_iter().map(futures_lite::future::block_on);
-    assert_one_change(&receipts.collect::<Result<Vec<_>, _>>().unwrap());
+    assert_one_change(&eight_callers_behind(&shop, shop.take([("A", 1)]).key("K"), false));
     assert_eq!(shop.stock("A"), 9);
 }
 
@@ -65,16 +80,19 @@ fn a_key_stands_for_its_content() {
 fn one_key_on_different_items_at_once_is_used_once() {
     let shop = Shop::with(&[("A", 20), ("B", 20)]);
     let instances = shop.instances(2);
-    for order in 0..20 {
-        let take = |side: usize| {
-            instances[side].take([(["A", "B"][side], 1)]).key(order.to_string()).run()
-        };
-        match &race(2, take)[..] {
-            [Ok(_), Err(Error::KeyReused { .. })] | [Err(Error::KeyReused { .. }), Ok(_)] => {}
-            outcomes => panic!("{outcomes:?}"),
-        }
+    // Both have found the key unused before either writes it. SQLite's writers cannot overlap.
+    let gate = (BACKEND != Backend::Sqlite)
+        .then(|| Gate::new(&shop.scratch, "stockroom_ledger", "NEW.request_key = 'K'"));
+    let take = |side: usize| instances[side].take([(["A", "B"][side], 1)]).key("K").into_future();
+    let orders = [0, 1].map(take);
+    if let Some(mut gate) = gate {
+        gate.until_reached(2);
     }
-    assert_eq!(shop.stock("A") + shop.stock("B"), 20);
+    match orders.map(block_on) {
+        [Ok(_), Err(Error::KeyReused { .. })] | [Err(Error::KeyReused { .. }), Ok(_)] => {}
+        outcomes => panic!("{outcomes:?}"),
+    }
+    assert_eq!(shop.stock("A") + shop.stock("B"), 39);
 }
 
 #[test]

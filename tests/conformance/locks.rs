@@ -9,25 +9,31 @@ use diesel::connection::{AnsiTransactionManager, SimpleConnection, TransactionMa
 use futures_lite::future::{block_on, poll_once};
 use stockroom::{Error, InventoryRepository, Receipt, Request, Result};
 
+use crate::conformance::metered::Metered;
 use crate::conformance::shop::{HOUR, Shop, race, refused, sold};
 use crate::support::Backend;
+use crate::support::obstacles::{LONG, until_waiting};
 use crate::{BACKEND, Conn};
 
 /// A transaction that stays open until it is committed or dropped.
-struct Open(Conn);
+pub struct Open(Conn);
 
 impl Open {
-    fn new(shop: &Shop) -> Self {
+    pub fn new(shop: &Shop) -> Self {
         Self::begin(shop, "BEGIN")
     }
 
     /// At REPEATABLE READ, with its snapshot taken.
-    fn snapshot(shop: &Shop) -> Self {
+    pub fn snapshot(shop: &Shop) -> Self {
         let mut open = Self::begin(
             shop,
             match BACKEND {
                 Backend::Postgres => "BEGIN ISOLATION LEVEL REPEATABLE READ",
-                _ => "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; BEGIN",
+                // Only MariaDB runs the comment. Newer ones would otherwise act like PostgreSQL.
+                _ => {
+                    "SET @lax = 1 /*M! , innodb_snapshot_isolation = OFF */;
+                     SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; BEGIN"
+                }
             },
         );
         open.0.batch_execute("SELECT COUNT(*) FROM stockroom_items").unwrap();
@@ -40,12 +46,16 @@ impl Open {
         Self(connection)
     }
 
-    fn run(&mut self, request: Request) -> Result<Receipt> {
+    pub fn run(&mut self, request: Request) -> Result<Receipt> {
         request.run_on(&mut self.0)
     }
 
-    fn commit(mut self) {
+    pub fn commit(mut self) {
         AnsiTransactionManager::commit_transaction(&mut self.0).unwrap();
+    }
+
+    fn roll_back(mut self) {
+        AnsiTransactionManager::rollback_transaction(&mut self.0).unwrap();
     }
 }
 
@@ -55,7 +65,7 @@ fn a_locked_row_delays_only_the_orders_that_need_it() {
     let locked: Vec<_> = (0..12).map(|index| format!("locked-{index}")).collect();
     shop.create_many(locked.iter().map(|sku| (sku, 10))).run().unwrap();
     for connections in [1, 10] {
-        let builder = InventoryRepository::builder().connections(connections).deadline(HOUR);
+        let builder = InventoryRepository::builder().connections(connections).deadline(LONG);
         let inventory = builder.connect(&shop.scratch.url).unwrap();
         let mut open = Open::new(&shop);
         open.run(shop.take(locked.iter().map(|sku| (sku, 1)))).unwrap();
@@ -63,6 +73,10 @@ fn a_locked_row_delays_only_the_orders_that_need_it() {
         let alone = locked.iter().map(|sku| inventory.take([(sku.as_str(), 1)]));
         let mixed = locked.iter().map(|sku| inventory.take([("free", 1), (sku.as_str(), 1)]));
         let mut waiting: Vec<_> = alone.chain(mixed).map(Request::into_future).collect();
+        // A pool of one has no connection to wait on, so there the calls poll.
+        if connections > 1 {
+            until_waiting(&shop.scratch, 1);
+        }
         race(8, |_| (0..25).for_each(|_| drop(inventory.take([("free", 1)]).run().unwrap())));
         assert!(waiting.iter_mut().all(|call| block_on(poll_once(call)).is_none()));
 
@@ -90,8 +104,10 @@ fn a_row_that_stays_locked_among_crowded_ones_does_not_keep_the_others() {
 
     let mut open = Open::new(&shop);
     open.run(shop.take([("H", 1)])).unwrap();
-    let stuck = instances[0].take(skus.map(|sku| (sku, 1))).into_future();
+    let mut stuck = instances[0].take(skus.map(|sku| (sku, 1))).into_future();
+    until_waiting(&shop.scratch, 1);
     buy_carts(&skus[..7], 2);
+    assert!(block_on(poll_once(&mut stuck)).is_none());
     open.commit();
     block_on(stuck).unwrap();
     let sold: i64 = skus.iter().map(|sku| 10_000 - shop.stock(*sku)).sum();
@@ -103,64 +119,122 @@ fn an_uncommitted_key_delays_only_the_order_that_shares_it() {
     let shop = Shop::with(&[("A", 10), ("B", 100)]);
     let mut open = Open::new(&shop);
     open.run(shop.take([("A", 1)]).key("20")).unwrap();
-    let queue = |order: usize| shop.take([("B", 1)]).key(order.to_string()).into_future();
-    let mut queued: Vec<_> = (0..40).map(queue).collect();
-    let obstructed = queued.remove(20);
+    let inventory = Metered::new(&shop);
+    let queue = |order: usize| inventory.take([("B", 1)]).key(order.to_string()).into_future();
+    let mut queued: Vec<_> = inventory.at_once(|| (0..40).map(queue).collect());
+    let mut obstructed = queued.remove(20);
     assert!(queued.into_iter().all(|call| block_on(call).is_ok()));
-    shop.take([("B", 1)]).run().unwrap();
+    assert!(inventory.failed_statements() > 0, "no round met the key");
+    inventory.take([("B", 1)]).run().unwrap();
+    assert!(block_on(poll_once(&mut obstructed)).is_none());
     open.commit();
     refused!(block_on(obstructed), Error::KeyReused { .. });
 }
 
 #[test]
 fn a_buyer_waits_for_an_uncommitted_sale_of_the_last_unit() {
-    let shop = Shop::with(&[("A", 1)]);
-    let mut open = Open::new(&shop);
-    open.run(shop.take([("A", 1)])).unwrap();
-    let buyer = shop.take([("A", 1)]).into_future();
-    drop(open);
-    assert!(sold(block_on(buyer)));
+    for commits in [false, true] {
+        let shop = Shop::with(&[("A", 1)]);
+        let mut open = Open::new(&shop);
+        open.run(shop.take([("A", 1)])).unwrap();
+        let mut buyer = shop.take([("A", 1)]).into_future();
+        until_waiting(&shop.scratch, 1);
+        assert!(block_on(poll_once(&mut buyer)).is_none());
+        match commits {
+            true => open.commit(),
+            false => drop(open),
+        }
+        assert_eq!((sold(block_on(buyer)), shop.stock("A")), (!commits, 0));
+    }
+}
+
+fn is_replay(outcome: Result<Receipt>) -> bool {
+    outcome.unwrap().replayed
+}
+
+/// Runs `outside` after a snapshot is taken, and gives the answer to `inside`, which needs a row
+/// that `outside` has changed. MySQL must answer in that transaction. PostgreSQL cannot see the
+/// row, so it must ask for a restart, and answers in the next.
+#[track_caller]
+fn after_a_change(shop: &Shop, outside: Request, inside: impl Fn() -> Request) -> Result<Receipt> {
+    let mut open = Open::snapshot(shop);
+    outside.run().unwrap();
+    if BACKEND == Backend::Postgres {
+        refused!(open.run(inside()), Error::RestartTransaction { .. });
+        open.roll_back();
+        open = Open::snapshot(shop);
+    }
+    let outcome = open.run(inside());
+    open.commit();
+    outcome
 }
 
 #[test]
-fn an_old_snapshot_gives_the_right_answer_or_asks_for_a_restart() {
-    let shop = Shop::with(&[("A", 4), ("B", 9)]);
-    // Each case changes something after the snapshot, then asks within it.
-    let case = |outside: Request, inside: Request, is_right: &dyn Fn(&Result<Receipt>) -> bool| {
-        let mut open = Open::snapshot(&shop);
-        outside.run().unwrap();
-        match open.run(inside) {
-            Err(Error::RestartTransaction { .. }) => {}
-            outcome => {
-                assert!(is_right(&outcome), "{outcome:?}");
-                open.commit();
-            }
-        }
-    };
-    let replayed =
-        |outcome: &Result<Receipt>| outcome.as_ref().is_ok_and(|receipt| receipt.replayed);
+fn an_old_snapshot_gives_the_right_answer_on_mysql_and_a_restart_on_postgres() {
+    let shop = &Shop::with(&[("A", 4), ("B", 9)]);
     let take = |sku, units| shop.take([(sku, units)]);
-    case(take("B", 1), take("B", 1), &|outcome| outcome.as_ref().unwrap().lines[0].stock == 7);
-    case(take("A", 1).key("K"), take("A", 1).key("K"), &replayed);
-    case(take("A", 1).key("L"), take("B", 1).key("L"), &|outcome| {
-        matches!(outcome, Err(Error::KeyReused { .. }))
-    });
-    case(take("A", 2).key("last"), take("A", 2).key("last"), &replayed);
-    case(shop.restock([("A", 5)]), take("A", 1), &Result::is_ok);
+    let twice = |request: &dyn Fn() -> Request| after_a_change(shop, request(), request);
+    assert_eq!(twice(&|| take("B", 1)).unwrap().lines[0].stock, 7);
+    assert!(is_replay(twice(&|| take("A", 1).key("K"))));
+    let reused = after_a_change(shop, take("A", 1).key("L"), || take("B", 1).key("L"));
+    refused!(reused, Error::KeyReused { .. });
+    assert!(is_replay(twice(&|| take("A", 2).key("last"))));
+    assert!(sold(after_a_change(shop, shop.restock([("A", 5)]), || take("A", 1))));
+    assert!(!sold(twice(&|| take("B", 7))));
     shop.reserve([("A", 1)], HOUR).key("cart").run().unwrap();
-    case(shop.confirm("cart"), shop.confirm("cart"), &replayed);
-    let back = || shop.take_back("cart", [("A", 1)]);
-    case(back(), back(), &|outcome| matches!(outcome, Err(Error::ExceedsOrder { .. })));
+    assert!(is_replay(twice(&|| shop.confirm("cart"))));
+    refused!(twice(&|| shop.take_back("cart", [("A", 1)])), Error::ExceedsOrder { .. });
+    assert_eq!((shop.counters("A"), shop.stock("B")), ([4, 0, 4], 0));
 
     // What the snapshot lacks is not "not found".
-    case(shop.create("C", 5), take("C", 1), &Result::is_ok);
-    case(shop.reserve([("C", 1)], HOUR).key("new"), shop.confirm("new"), &Result::is_ok);
-    case(take("C", 1).key("sale"), shop.take_back("sale", [("C", 1)]), &Result::is_ok);
+    after_a_change(shop, shop.create("C", 5), || take("C", 1)).unwrap();
+    let hold = shop.reserve([("C", 1)], HOUR).key("new");
+    assert!(!is_replay(after_a_change(shop, hold, || shop.confirm("new"))));
+    after_a_change(shop, take("C", 1).key("sale"), || shop.take_back("sale", [("C", 1)])).unwrap();
+    assert_eq!(shop.counters("C"), [3, 0, 3]);
+}
+
+#[test]
+fn an_old_snapshot_needs_no_restart_for_changes_to_other_rows() {
+    let shop = Shop::with(&[("A", 5), ("other", 5)]);
+    shop.take([("A", 1)]).key("K").run().unwrap();
+    shop.reserve([("A", 1)], HOUR).key("cart").run().unwrap();
     let mut open = Open::snapshot(&shop);
+    shop.reserve([("other", 1)], HOUR).key("other cart").run().unwrap();
+    shop.create("new", 1).run().unwrap();
+
+    assert!(is_replay(open.run(shop.take([("A", 1)]).key("K"))));
+    assert!(!sold(open.run(shop.take([("A", 4)]))));
+    assert!(sold(open.run(shop.take([("A", 1)]))));
+    assert!(!is_replay(open.run(shop.confirm("cart"))));
+    open.run(shop.take_back("K", [("A", 1)])).unwrap();
     refused!(open.run(shop.take([("D", 1), ("E", 1)])), Error::NotFound { .. });
     refused!(open.run(shop.confirm("never")), Error::NotFound { .. });
     open.commit();
+    assert_eq!(shop.counters("A"), [3, 0, 3]);
     assert!(shop.item("D").unwrap().is_none() && shop.order("never").unwrap().is_empty());
+}
+
+/// After its own write, a MySQL transaction sees the item's latest row but still the old hold.
+#[test]
+fn an_old_snapshot_that_has_written_an_item_replays_a_later_confirm_of_its_hold() {
+    let shop = Shop::with(&[("A", 10)]);
+    // With the second hold, confirming the first one twice would break no constraint.
+    for cart in ["cart", "second"] {
+        shop.reserve([("A", 2)], HOUR).key(cart).run().unwrap();
+    }
+    let mut open = Open::snapshot(&shop);
+    let first = shop.confirm("cart").run().unwrap();
+    if BACKEND == Backend::Postgres {
+        refused!(open.run(shop.take([("A", 1)])), Error::RestartTransaction { .. });
+        open.roll_back();
+        open = Open::snapshot(&shop);
+    }
+    open.run(shop.take([("A", 1)])).unwrap();
+    let again = open.run(shop.confirm("cart")).unwrap();
+    open.commit();
+    assert_eq!((again.replayed, again.lines), (true, first.lines));
+    assert_eq!(shop.counters("A"), [7, 2, 5]);
 }
 
 #[test]
@@ -263,7 +337,7 @@ impl diesel::r2d2::CustomizeConnection<Conn, diesel::r2d2::Error> for Strict {
 
 #[test]
 fn conflicts_under_snapshot_isolation_are_retried_like_any_other() {
-    let shop = Shop::with(&[("A", 160)]);
+    let shop = Shop::with(&[("A", 164)]);
     let strict = |_| {
         let pool =
             diesel::r2d2::Pool::builder().max_size(4).connection_customizer(Box::new(Strict));
@@ -271,6 +345,29 @@ fn conflicts_under_snapshot_isolation_are_retried_like_any_other() {
         InventoryRepository::builder().deadline(HOUR).pool(pool.build(manager).unwrap()).unwrap()
     };
     let instances = [0, 1].map(strict);
+
+    // A request whose row changes while it waits for it.
+    let mut open = Open::new(&shop);
+    open.run(shop.take([("A", 1)])).unwrap();
+    let waiting = instances[0].take([("A", 1)]).into_future();
+    until_waiting(&shop.scratch, 1);
+    open.commit();
+    assert_eq!(block_on(waiting).unwrap().lines[0].stock, 162);
+
+    // A closure whose row changes after its first read. MySQL proper has no such isolation.
+    let mut runs = 0;
+    let overtaken = instances[0].transaction(|conn: &mut Conn| {
+        conn.batch_execute("SELECT COUNT(*) FROM stockroom_items")?;
+        runs += 1;
+        if runs == 1 {
+            shop.take([("A", 1)]).run()?;
+        }
+        instances[0].take([("A", 1)]).run_on(conn)
+    });
+    assert_eq!(overtaken.run().unwrap().lines[0].stock, 160);
+    let is_mariadb = || shop.sql().number("SELECT 0 /*M! + 1 */ AS n") == 1;
+    assert_eq!(runs, if BACKEND == Backend::Postgres || is_mariadb() { 2 } else { 1 });
+
     race(8, |buyer| {
         let inventory = &instances[buyer % 2];
         for _ in 0..10 {

@@ -3,6 +3,7 @@
 mod cached;
 mod commits;
 mod outages;
+mod pools;
 mod seats;
 mod set_ups;
 mod settings;

@@ -1,0 +1,121 @@
+//! PostgreSQL keeps a plan that it made while a table was tiny, so none may depend on its size.
+
+use diesel::Connection;
+use diesel::r2d2::{ConnectionManager, Pool};
+use stockroom::{History, InventoryRepository, Listing, Request};
+
+use crate::conformance::shop::HOUR;
+use crate::support::Scratch;
+use crate::support::obstacles::{Sessions, until};
+use crate::{BACKEND, Conn};
+
+/// How many rows each table gains once the plans are made.
+const GROWTH: i64 = 5000;
+
+/// More than the five executions after which PostgreSQL may settle on one plan.
+const SALES: i64 = 12;
+
+/// Orders of one line and of two, with holds, repeats and returns.
+fn sell(inventory: &InventoryRepository, name: &str, run: &mut dyn FnMut(Request)) {
+    for (kind, lines) in [&[("A", 1)][..], &[("A", 1), ("B", 1)]].into_iter().enumerate() {
+        let [sale, paid, dropped] = [1, 2, 3].map(|key| format!("{name}-{kind}-{key}"));
+        let lines = || lines.iter().copied();
+        for _repeat in 0..2 {
+            run(inventory.take(lines()).key(&sale));
+            run(inventory.reserve(lines(), HOUR).key(&paid));
+            run(inventory.confirm(&paid));
+        }
+        run(inventory.reserve(lines(), HOUR).key(&dropped));
+        run(inventory.extend(&dropped, HOUR));
+        run(inventory.release(&dropped));
+        run(inventory.take_back(&paid, lines()));
+    }
+}
+
+/// Scans of whole tables, and rows read in any way. A session reports its counts as it ends.
+fn counts(scratch: &Scratch) -> [i64; 2] {
+    let mut sessions = Sessions::of(scratch);
+    until("the sessions have ended", || sessions.open() == 0);
+    let sum = |count: &str, kinds: &str| {
+        scratch.sql().number(&format!(
+            "SELECT sum(pg_stat_get_{count}(oid))::bigint AS n FROM pg_class
+             WHERE relname LIKE 'stockroom%' AND relkind IN ({kinds})"
+        ))
+    };
+    [sum("numscans", "'r'"), sum("tuples_returned", "'r', 'i'")]
+}
+
+/// `connect` gives a function that makes one sale under a name.
+fn assert_no_scans<F: FnMut(&str)>(connect: impl FnOnce(&str) -> F) {
+    let scratch = Scratch::new(BACKEND);
+    let inventory = InventoryRepository::connect(&scratch.url).unwrap();
+    inventory.migrate().unwrap();
+    inventory.create_many([("A", 1000), ("B", 1000)]).run().unwrap();
+    inventory.reserve([("A", 1), ("B", 1)], HOUR).key("open").run().unwrap();
+    sell(&inventory, "first", &mut |request| drop(request.run().unwrap()));
+    drop(inventory);
+    for table in ["items", "ledger", "holds", "returns"] {
+        scratch.sql().run(&format!("ALTER TABLE stockroom_{table} SET (autovacuum_enabled = off)"));
+    }
+    scratch.sql().run("VACUUM ANALYZE");
+    let before = counts(&scratch);
+
+    let mut sale = connect(&scratch.url);
+    (0..SALES).for_each(|number| sale(&format!("early-{number}")));
+    let rows = format!("FROM generate_series(1001, 1000 + {GROWTH}) n");
+    scratch.sql().run(&format!(
+        "INSERT INTO stockroom_items (sku, stock) SELECT 'other-' || n, 0 {rows};
+         INSERT INTO stockroom_ledger (item_id, version, stock_change, stock, kind, request_key)
+             SELECT n, 1, 0, 0, 'sale', 'other-' || n {rows};
+         INSERT INTO stockroom_holds (tenant, order_key, item_id, held, confirmed, expires_at, state)
+             SELECT '', 'other-' || n, n, 0, 1, now(), 'confirmed' {rows};
+         INSERT INTO stockroom_returns (tenant, order_key, item_id, version, quantity)
+             SELECT '', 'other-' || n, n, 1, 1 {rows}"
+    ));
+    (0..SALES).for_each(|number| sale(&format!("late-{number}")));
+    drop(sale);
+
+    let after = counts(&scratch);
+    let [scans, rows] = [0, 1].map(|index| after[index] - before[index]);
+    // The second bound catches a walk through a whole index in each sale.
+    assert!(scans == 0 && (1..SALES * GROWTH).contains(&rows), "{scans} scans, {rows} rows");
+}
+
+#[test]
+fn no_table_is_scanned_on_our_own_pool() {
+    assert_no_scans(|url| {
+        let inventory = InventoryRepository::builder().connections(1).connect(url).unwrap();
+        move |name: &str| {
+            sell(&inventory, name, &mut |request| drop(request.run().unwrap()));
+            inventory.item("A").unwrap();
+            inventory.items(["A", "B"]).unwrap();
+            inventory.list(&Listing::first(2)).unwrap();
+            inventory.hold("open").unwrap();
+            inventory.order("first-1-2").unwrap();
+            inventory.history("A", History::newest(5)).unwrap();
+        }
+    });
+}
+
+#[test]
+fn no_table_is_scanned_on_the_hosts_pool() {
+    assert_no_scans(|url| {
+        let pool = Pool::builder().max_size(1).build(ConnectionManager::<Conn>::new(url));
+        let inventory = InventoryRepository::builder().pool(pool.unwrap()).unwrap();
+        move |name: &str| sell(&inventory, name, &mut |request| drop(request.run().unwrap()))
+    });
+}
+
+#[test]
+fn no_table_is_scanned_on_the_hosts_connection() {
+    assert_no_scans(|url| {
+        let inventory = InventoryRepository::connect(url).unwrap();
+        let mut connection = Conn::establish(url).unwrap();
+        move |name: &str| {
+            sell(&inventory, name, &mut |request| drop(request.run_on(&mut connection).unwrap()));
+            sell(&inventory, &format!("{name}-nested"), &mut |request| {
+                connection.transaction(|conn| request.run_on(conn)).unwrap();
+            });
+        }
+    });
+}

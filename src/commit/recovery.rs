@@ -109,3 +109,49 @@ pub fn next_step(
         (Restart, _) => every(SUSPECT_DEADLOCKS_AFTER),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_failure_has_its_next_step() {
+        use FaultKind::*;
+        use Locking::{Free, None};
+        use Next::{Fail, Isolate, Pause, Retry};
+        use Scope::{Own, Savepoint};
+        use Stage::{Read, Withdrawn, Write};
+
+        let (passing, lasting) = (Isolate { may_pass: true }, Isolate { may_pass: false });
+        // The fault and where it struck; the locking, earlier attempts and pauses; what follows.
+        for (kind, stage, scope, locking, attempts, pauses, expected) in [
+            (Conflict, Write, Own, None, 0, 0, Retry),
+            (Conflict, Write, Own, Free, 0, 0, Pause),
+            (Conflict, Write, Own, Free, 0, 2, passing),
+            (Conflict, Withdrawn, Own, Free, 0, 0, Retry),
+            (Conflict, Withdrawn, Own, Free, 3, 0, Pause),
+            (Conflict, Read, Savepoint, Free, 0, 0, Fail(Conflict)),
+            (Duplicate, Write, Own, Free, 0, 0, Retry),
+            (Duplicate, Write, Own, Free, 3, 0, lasting),
+            (Duplicate, Write, Savepoint, Free, 3, 0, Fail(Restart)),
+            (Restart, Write, Own, Free, 0, 2, Pause),
+            (Restart, Write, Own, Free, 0, 7, passing),
+            (LockTimeout, Write, Own, None, 0, 0, Retry),
+            (LockTimeout, Read, Own, Free, 0, 2, Pause),
+            (LockTimeout, Write, Own, Free, 0, 0, passing),
+            (LockTimeout, Read, Savepoint, Free, 0, 0, Fail(LockTimeout)),
+            (Disconnected, Read, Own, Free, 0, 2, Pause),
+            (InDoubt, Write, Own, None, 0, 0, Pause),
+            (InDoubt, Write, Own, Free, 0, 2, passing),
+            (Other, Write, Own, None, 0, 0, lasting),
+            (NoSchema, Read, Own, Free, 0, 0, Fail(NoSchema)),
+        ] {
+            let failure = Failure { fault: Fault::new(kind, "the cause"), stage, scope };
+            let mut strategy = Strategy { attempts, ..Strategy::new(locking, false, Wait::NONE) };
+            let before = strategy.read;
+            let next = next_step(&failure, &mut strategy, pauses, true);
+            assert_eq!(next, expected, "{failure:?} with {before:?} after {pauses} pauses");
+            assert_eq!(strategy.read != before, next == Retry && stage != Withdrawn, "{failure:?}");
+        }
+    }
+}

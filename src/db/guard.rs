@@ -67,14 +67,20 @@ impl Guard {
         session: &mut dyn Session,
         outcome: Result<T, Fault>,
     ) -> Result<T, Fault> {
+        let is_doomed =
+            |fault: &Fault| fault.kind == FaultKind::Restart && !fault.sqlstate().is_empty();
+        if (self.sql.dialect, self.sql.scope) == (Dialect::Postgres, Scope::Savepoint)
+            && outcome.as_ref().is_err_and(is_doomed)
+        {
+            // The host's transaction stays failed, so that it cannot be committed by mistake.
+            return outcome;
+        }
         let Err(failure) = self.undo(session).await else {
             return outcome;
         };
         let fault = outcome.err().unwrap_or(failure);
         Err(match self.sql.scope {
             _ if fault.kind == FaultKind::InDoubt => fault,
-            // An earlier error has failed PostgreSQL's transaction. A restart would meet it again.
-            _ if fault.sqlstate() == "25P02" => fault,
             Scope::Own => fault.becomes(FaultKind::Disconnected),
             Scope::Savepoint => fault.becomes(FaultKind::Restart),
         })
@@ -104,10 +110,7 @@ impl Guard {
             }
             guard.sql.scope = Scope::Savepoint;
         }
-        match guard.begin_savepoint(session).await {
-            Ok(()) => Ok(guard),
-            Err(fault) => guard.roll_back(session, Err(fault)).await,
-        }
+        guard.begin_savepoint(session).await.map(|()| guard)
     }
 
     async fn begin_transaction(&self, session: &mut dyn Session) -> Result<(), Fault> {
@@ -129,6 +132,7 @@ impl Guard {
         self.sql.dialect == Dialect::Sqlite && fault.kind == FaultKind::LockTimeout
     }
 
+    /// A failure is not rolled back: an earlier savepoint of the same name may still be there.
     async fn begin_savepoint(&self, session: &mut dyn Session) -> Result<(), Fault> {
         let (savepoint, settings) =
             (format!("SAVEPOINT {}", self.sql.name()), self.sql.change_settings());
@@ -137,7 +141,13 @@ impl Guard {
             // A Galera node can end a transaction silently between two statements of one script.
             Dialect::Mysql => {
                 session.script(&settings).await?;
-                self.run_on_mysql(session, savepoint, self.sql.server.is_mariadb).await
+                let outcome =
+                    self.run_on_mysql(session, savepoint, self.sql.server.is_mariadb).await;
+                if outcome.is_err() {
+                    self.restore_mysql_or_discard(session).await?;
+                    refuse_writes(session).await?;
+                }
+                outcome.map_err(|fault| fault.becomes(FaultKind::Restart))
             }
             Dialect::Sqlite => session.script(&savepoint).await,
         }
@@ -208,9 +218,7 @@ impl Guard {
                 let restored = self.restore_mysql_or_discard(session).await;
                 let undone = restored.and(session.script(&format!("ROLLBACK TO {name}")).await);
                 if undone.is_err() {
-                    // The server has ended the host's transaction. If the host carried on
-                    // regardless, each of its writes would commit alone. This makes them fail.
-                    session.script("ROLLBACK; START TRANSACTION READ ONLY").await?;
+                    refuse_writes(session).await?;
                 }
                 undone
             }
@@ -248,6 +256,12 @@ impl Guard {
         }
         session.script(&statement.sql).await
     }
+}
+
+/// For when MySQL has ended the host's transaction. If the host carried on regardless, each of its
+/// writes would commit alone. This makes them fail instead.
+async fn refuse_writes(session: &mut dyn Session) -> Result<(), Fault> {
+    session.script("ROLLBACK; START TRANSACTION READ ONLY").await
 }
 
 /// Joins the queue of SQLite's writers. One that `may_have_lock` goes on without its turn, but keeps

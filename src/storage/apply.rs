@@ -79,11 +79,10 @@ pub enum Write {
 }
 
 pub fn fits_one_statement(changes: &Changes) -> bool {
-    let is_plain = |item: &ItemChange| item.seen.is_some() && item.rewound_from().is_none();
     changes.holds.is_empty()
         && changes.returns.is_empty()
         && changes.changed_items().count() <= ONE_STATEMENT_ITEMS
-        && changes.changed_items().all(is_plain)
+        && changes.changed_items().all(|item| item.seen.is_some())
 }
 
 /// Writes `changes`, and marks their entries with `attempt`. New items get their ids.
@@ -144,6 +143,10 @@ fn update_and_insert<'a>(
     let (count, set) = (|| updated.len().into(), assignments(""));
     let mut guard =
         format!("{GUARD} AND (i.tenant, i.sku, i.location) = (c.tenant, c.sku, c.location)");
+    if write != Write::Locked {
+        // Only a round with locks follows a clock that has been set back.
+        guard += " AND i.lapsed_through <= c.lapsed_through";
+    }
     if write != Write::Locked
         && updated.iter().any(|item| item.seen.is_some_and(|it| it.reserved > 0))
     {

@@ -2,7 +2,7 @@
 
 use foldhash::HashMap;
 
-use super::items::{page_clause, read_key};
+use super::items::{self, page_clause, read_key};
 use super::or_outdated;
 use crate::db::batch::{self, Values};
 use crate::db::{Fault, Session, Statement};
@@ -21,61 +21,57 @@ pub async fn page(
     tenant: &str,
     page: &Listing,
 ) -> Result<Vec<Finding>, Fault> {
-    let examined = examine(session, page_clause(tenant, page), None).await?;
-    Ok(examined.into_iter().map(|(_, finding)| finding).collect())
+    let mut select = page_clause(tenant, page);
+    select.sql =
+        format!("SELECT i.id, i.checked_version FROM stockroom_items i WHERE {}", select.sql);
+    let items = session
+        .collect(&select, |row| Ok((row.int()?, row.int()? > 0)))
+        .await
+        .map_err(or_outdated)?;
+    let mut findings: Vec<_> = examine_all(session, &items).await?.into_values().collect();
+    findings.sort_unstable_by(|a, b| a.item.cmp(&b.item));
+    Ok(findings)
 }
 
-/// Adds the findings of `names`, whose rows are locked, to `facts`. A ledger that is too long for
-/// one round gets a checkpoint instead, from which the next goes on.
+/// Adds the findings of `names`, whose rows are locked, to `facts`. Long ledgers get a checkpoint,
+/// from which the next round goes on if they are too long for this one.
 pub(super) async fn for_repair(
     session: &mut dyn Session,
     names: &[TenantItem],
     facts: &mut Facts,
 ) -> Result<(), Fault> {
-    let (mut budget, mut whole) = (ENTRIES_PER_ROUND, HashMap::default());
-    let mut findings = Vec::new();
-    for name in names {
-        let Some(&item) = facts.items.get(name) else { continue };
-        if item.version >= LONG_LEDGER {
-            // At least one long ledger's worth, or a short one could never be told from it.
-            let (entries, last) = next_entries(session, item.id, budget.max(LONG_LEDGER)).await?;
-            if entries >= LONG_LEDGER {
-                let is_all = last >= item.version || entries < budget;
-                let part = if budget > 0 {
-                    examine_ids(session, &[item.id], Some(last)).await?.pop()
-                } else {
-                    None
-                };
-                budget -= entries;
-                facts.checkpoints.extend(part.as_ref().map(|(_, it)| checkpoint(&item, last, it)));
-                match part {
-                    Some((_, finding)) if last == item.version => {
-                        findings.push((name, finding));
-                        continue;
-                    }
-                    Some(_) if is_all => {}
-                    _ => {
-                        facts.findings.insert(name.clone(), None);
-                        continue;
-                    }
-                }
-            }
+    let (mut budget, mut findings, mut short) = (ENTRIES_PER_ROUND, HashMap::default(), Vec::new());
+    let items: Vec<_> =
+        names.iter().filter_map(|name| Some((name, *facts.items.get(name)?))).collect();
+    for (_, item) in &items {
+        let may_be_long = item.version >= LONG_LEDGER;
+        let most = budget.max(LONG_LEDGER);
+        let (entries, last) =
+            if may_be_long { next_entries(session, item.id, most).await? } else { (0, 0) };
+        if entries < LONG_LEDGER {
+            short.push((item.id, may_be_long));
+        } else if budget > 0
+            && let Some(part) =
+                examine(session, &[[item.id.into()]], Some(last)).await?.remove(&item.id)
+        {
+            budget -= entries;
+            facts.checkpoints.push(checkpoint(item, last, &part));
+            findings.extend((last == item.version).then_some((item.id, part)));
         }
-        whole.insert(item.id, name);
     }
-    let ids: Vec<_> = whole.keys().copied().collect();
-    findings.extend(
-        examine_ids(session, &ids, None).await?.into_iter().map(|(id, it)| (whole[&id], it)),
-    );
-    for (name, finding) in findings {
+    findings.extend(examine_all(session, &short).await?);
+    for (name, item) in items {
+        let finding = findings.remove(&item.id);
         // A host's snapshot may be older than the row that we have locked.
-        let item = facts.items[name];
-        if (item.version, item.stock, item.reserved)
-            != (finding.version, finding.stock, finding.reserved)
+        let counters = |it: &Finding| (it.version, it.stock, it.reserved);
+        if finding
+            .as_ref()
+            .is_some_and(|it| counters(it) != (item.version, item.stock, item.reserved))
+            || finding.is_none() && facts.checkpoints.is_empty()
         {
             return Err(Fault::conflict());
         }
-        facts.findings.insert(name.clone(), Some(finding));
+        facts.findings.insert(name.clone(), finding);
     }
     Ok(())
 }
@@ -111,19 +107,21 @@ pub(super) async fn write_checkpoints(
     Ok(())
 }
 
-async fn examine_ids(
+/// Each id comes with whether its item may have a checkpoint. MySQL seeks to one only if the
+/// statement has a single item.
+async fn examine_all(
     session: &mut dyn Session,
-    ids: &[i64],
-    until: Option<i64>,
-) -> Result<Vec<(i64, Finding)>, Fault> {
-    let dialect = session.dialect();
-    let ids: Vec<Values<1>> = ids.iter().map(|id| [(*id).into()]).collect();
-    let mut findings = Vec::with_capacity(ids.len());
-    for ids in batch::batches(dialect, &ids) {
-        let mut selection = batch::table(dialect, "w", &["id"], ids).uncached_on_mysql();
-        selection.sql = format!("i.id IN (SELECT id FROM {}) ORDER BY i.id LIMIT ?", selection.sql);
-        selection.values.push(ids.len().into());
-        findings.extend(examine(session, selection, until).await?);
+    items: &[(i64, bool)],
+) -> Result<HashMap<i64, Finding>, Fault> {
+    let ids = |alone| {
+        Vec::from_iter(items.iter().filter(|it| it.1 == alone).map(|(id, _)| [(*id).into()]))
+    };
+    let (alone, together): (Vec<Values<1>>, _) = (ids(true), ids(false));
+    let mut findings = HashMap::default();
+    for ids in
+        [Vec::from_iter(alone.chunks(1)), batch::batches(session.dialect(), &together)].concat()
+    {
+        findings.extend(examine(session, ids, None).await?);
     }
     Ok(findings)
 }
@@ -133,15 +131,15 @@ async fn examine_ids(
 /// An item's ledger is added up from its checkpoint, its last correction or its oldest entry,
 /// whichever is latest, up to the version `until` if there is one. That entry's resulting stock is
 /// believed, unless it is the very first, which starts from nothing.
-///
-/// `selection` must end in `ORDER BY` and `LIMIT`. Otherwise the planner may inline it, and work out
-/// `since` anew for every entry.
 async fn examine(
     session: &mut dyn Session,
-    mut selection: Statement<'_>,
+    ids: &[Values<'_, 1>],
     until: Option<i64>,
-) -> Result<Vec<(i64, Finding)>, Fault> {
+) -> Result<HashMap<i64, Finding>, Fault> {
     let dialect = session.dialect();
+    let mut selection = batch::table(dialect, "wanted", &["id"], ids).uncached_on_mysql();
+    // Without the `LIMIT`, the planner may inline it and work out `since` anew for every entry.
+    selection.values.push(ids.len().into());
     let held = dialect.sum("h.held");
     let ledger_stock = dialect.sum(
         "CASE WHEN l.version > i.since THEN l.stock_change
@@ -169,9 +167,9 @@ async fn examine(
                  SELECT COALESCE(
                      MAX(CASE WHEN l.kind = 'correction' THEN l.version END), MIN(l.version), 1)
                  {entries} AND l.version >= i.checked_version) AS since
-             FROM stockroom_items i WHERE {}) i
-         ORDER BY i.sku, i.location",
-        selection.sql
+             FROM {} {} LIMIT ?) i",
+        selection.sql,
+        items::join(dialect, "wanted.id")
     );
     let examined = session.collect(&selection, |row| {
         let id = row.int()?;
@@ -186,5 +184,5 @@ async fn examine(
         };
         Ok((id, finding))
     });
-    examined.await.map_err(or_outdated)
+    examined.await.map(HashMap::from_iter).map_err(or_outdated)
 }

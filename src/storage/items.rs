@@ -98,7 +98,9 @@ pub(super) async fn lock_by_id(
     for ids in batch::batches(dialect, &ids) {
         let mut wanted = batch::table(dialect, "wanted", &["id"], ids);
         let (now, join, lock) = (dialect.now(), join(dialect, "wanted.id"), dialect.lock(lock));
-        wanted.sql = format!("SELECT {NAME}, {STATE}, {now} FROM {} {join} {lock}", wanted.sql);
+        let of = if dialect == Dialect::Postgres { "OF i" } else { "" };
+        wanted.sql =
+            format!("SELECT {NAME}, {STATE}, {now} FROM {} {join} {lock} {of}", wanted.sql);
         found.extend(session.collect(&wanted, read_found).await?);
     }
     Ok(found)

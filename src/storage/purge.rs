@@ -1,8 +1,7 @@
 //! Removes a tenant's rows, in steps that each make a short transaction.
 
 use super::items;
-use crate::db::batch::placeholders;
-use crate::db::{Dialect, Fault, Lock, Session, Statement, Value};
+use crate::db::{Dialect, Fault, Lock, Session, Statement, Value, batch};
 
 const ITEMS_PER_STEP: usize = 256;
 const ENTRIES_PER_STEP: i64 = 20_000;
@@ -33,11 +32,11 @@ pub async fn step(session: &mut dyn Session, tenant: &str) -> Result<Option<usiz
         };
         budget -= (item.version - oldest).max(0);
         if budget >= 0 {
-            doomed.push(Value::from(item.id));
+            doomed.push([Value::from(item.id)]);
             continue;
         }
         if doomed.is_empty() {
-            let sql = delete(dialect, "stockroom_ledger", "PRIMARY", "item_id = ? AND version < ?");
+            let sql = "DELETE FROM stockroom_ledger WHERE item_id = ? AND version < ?";
             let before = oldest.saturating_add(ENTRIES_PER_STEP);
             session
                 .execute(&Statement::new(sql, [item.id.into(), before.into()]).uncached())
@@ -54,21 +53,19 @@ pub async fn step(session: &mut dyn Session, tenant: &str) -> Result<Option<usiz
         ("stockroom_ledger", "PRIMARY", "item_id"),
         ("stockroom_items", "PRIMARY", "id"),
     ] {
-        let sql = delete(
-            dialect,
-            table,
-            index,
-            &format!("{column} IN {}", placeholders(doomed.len(), 1)),
-        );
-        session.execute(&Statement::new(sql, doomed.clone()).uncached()).await?;
+        let mut delete = batch::table(dialect, "doomed", &["id"], &doomed).uncached();
+        delete.sql = match dialect {
+            // MySQL waits for every locked row that it reads, and for the one after a range too.
+            Dialect::Mysql => format!(
+                "DELETE t FROM {} STRAIGHT_JOIN {table} t {} ON t.{column} = doomed.id",
+                delete.sql,
+                dialect.force_index(index)
+            ),
+            _ => format!("DELETE FROM {table} WHERE {column} IN (SELECT id FROM {})", delete.sql),
+        };
+        session.execute(&delete).await?;
     }
     Ok(Some(doomed.len()))
-}
-
-/// MySQL waits for every locked row that it scans, and takes an index hint only in this form.
-fn delete(dialect: Dialect, table: &str, index: &str, condition: &str) -> String {
-    let target = if dialect == Dialect::Mysql { table } else { "" };
-    format!("DELETE {target} FROM {table} {} WHERE {condition}", dialect.force_index(index))
 }
 
 async fn oldest_version(session: &mut dyn Session, id: i64) -> Result<Option<i64>, Fault> {

@@ -126,7 +126,9 @@ impl<T: Versioned> Attempt<'_, T> {
 
     pub fn lock(&mut self, id: &T::Id) -> Result<Option<T>, Fault> {
         self.begin()?;
-        self.connection.table().select_row(id, Lock::Wait)
+        // On SQLite, a transaction of our own has had the lock from its start.
+        let has_lock = !self.dialect().has_row_locks() && !self.is_in_hosts();
+        self.connection.table().select_row(id, if has_lock { Lock::None } else { Lock::Wait })
     }
 
     /// Reads the row for a closure, and says whether it has locked it. Where it can, it does not, so

@@ -162,18 +162,22 @@ fn a_row_lock_times_out_modify() {
     assert_times_out(lock_rows, |shop, _| shop.repository::<Ticket>().modify(1, sell).run());
 }
 
+/// PostgreSQL's write of one statement cannot limit its wait for a table, so that one may stay.
 #[test]
-fn orders_behind_a_table_lock_leave_no_sessions_waiting() {
+fn orders_behind_a_table_lock_do_not_pile_up_sessions() {
     let shop = shop_with_tickets();
     let (hurried, mut sessions) = (hurried(&shop), Sessions::of(&shop.scratch));
     let order = |key: &str| hurried.take([("A", 1)]).key(key).run();
+    let stuck = i64::from(!crate::BACKEND.is_mysql());
     despite(lock_tables(&shop), || {
-        for key in ["first", "second"] {
-            refused!(order(key), Error::TimedOut { .. } | Error::OutcomeUnknown { .. });
+        refused!(order("first"), Error::TimedOut { .. } | Error::OutcomeUnknown { .. });
+        for key in ["second", "third", "fourth"] {
+            refused!(order(key), Error::TimedOut { .. });
         }
         // Longer than MySQL's rounding, so that whoever is left counts as waiting.
         thread::sleep(Duration::from_secs(1));
-        until("no session waits", || sessions.waiting() == 0);
+        until("no further session waits", || sessions.waiting() <= stuck);
     });
-    assert_eq!(shop.stock("A"), 10);
+    shop.take([("A", 1)]).key("first").run().unwrap();
+    assert_eq!(shop.stock("A"), 9);
 }

@@ -104,13 +104,11 @@ fn callers_go_in_order_and_a_cancelled_one_strands_nobody() {
         assert!(block_on(poll_once(&mut call)).is_none());
         call
     };
-    let mut calls = during_a_sale(&venue, || {
+    let calls = during_a_sale(&venue, || {
         let mut calls: Vec<_> = (0..6).map(queue).collect();
-        drop(calls.remove(3));
+        drop((calls.remove(3), calls.remove(0)));
         calls
     });
-    // This one has been given the turn by now.
-    drop(calls.remove(0));
     thread::scope(|scope| {
         for call in calls.into_iter().rev() {
             scope.spawn(|| block_on(call).unwrap());

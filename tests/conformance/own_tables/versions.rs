@@ -8,6 +8,7 @@ use metrics_util::debugging::{DebugValue, DebuggingRecorder};
 use stockroom::Error;
 
 use super::{Sale, Ticket, Venue, row, sell};
+use crate::BACKEND;
 use crate::conformance::shop::{race, refused};
 
 #[test]
@@ -27,10 +28,15 @@ fn the_update_is_guarded_and_raises_the_version_in_sql() {
     let update =
         "UPDATE ticket SET stock = ?, version = version + 1 WHERE (ticket.id = ?) AND version = ?";
     let statements = statements.lock().unwrap();
-    assert!(statements[0].starts_with("SELECT"), "{statements:?}");
+    let writes: Vec<_> = statements.iter().filter(|sql| sql.starts_with("UPDATE")).collect();
     assert_eq!(
-        statements[1..],
-        [format!("{update} -- binds: [999, 1, 7]"), format!("{update} -- binds: [5, 1, 8]")]
+        writes,
+        [&format!("{update} -- binds: [999, 1, 7]"), &format!("{update} -- binds: [5, 1, 8]")]
+    );
+    // `update` is that one statement. MySQL has put its settings back before it.
+    assert_eq!(
+        statements.iter().rev().take_while(|sql| !sql.contains("COMMIT")).count(),
+        1 + usize::from(BACKEND.is_mysql())
     );
 }
 

@@ -109,7 +109,8 @@ fn a_timeout_that_rolls_the_whole_transaction_back_asks_for_a_restart() {
     let servers =
         Servers::mariadb_with("--innodb-rollback-on-timeout --innodb-lock-wait-timeout=1");
     let (url, mut holder) = (open_shop(&servers, "mariadb"), servers.admin("mariadb"));
-    let inventory = with_deadline(1000).connect(&url).unwrap();
+    // The server's timeout must come before the deadline, which ends only the statement.
+    let inventory = with_deadline(60_000).connect(&url).unwrap();
     let seats = inventory.repository::<Seat>();
     holder.run("BEGIN; SELECT * FROM seats FOR UPDATE; SELECT * FROM stockroom_items FOR UPDATE");
     let seat = Seat { id: 1, price: 20, version: 0 };

@@ -18,8 +18,8 @@ pub use builder::Builder;
 pub use db::{PoolConnection, RetryPolicy, SupportedConnection, Transaction};
 pub use error::{CurrentRow, DatabaseError, Error, Result, Shortage, Subject};
 pub use inventory::{
-    CachedItem, Change, Close, InventoryRepository, ItemCacheBuilder, ItemCacheKey, Request,
-    Response,
+    BatchWriter, CachedItem, Change, Close, InventoryRepository, ItemCacheBuilder, ItemCacheKey,
+    Request, Response,
 };
 pub use model::{
     Count, Entry, EntryKind, Finding, History, Hold, HoldLine, HoldState, Item, ItemKey, Line,

@@ -129,8 +129,8 @@ impl<'b> BatchRun<'b> {
             let next = if fault.is_transient() { Next::Pause } else { Next::Fail(fault.kind) };
             (next, Failure { fault, stage: Stage::Read, scope: Scope::Own })
         })?;
-        let first = self.first_strategy(&calls, &mut lease);
-        let mut strategy = first;
+        let mut strategy = self.first_strategy(&calls, &mut lease);
+        let (first, expected_bad_rows) = (strategy.read, strategy.expects_bad_rows);
         let outcome = loop {
             let mut failure =
                 match block_on(Round::new(self.context, &mut lease, &calls, &mut strategy).run()) {
@@ -148,11 +148,14 @@ impl<'b> BatchRun<'b> {
         drop(lease);
         self.expects_duplicates = strategy.expects_duplicates;
         let mut fast_paths = self.context.fast_paths.lock();
-        if first.read.locking == Locking::None {
+        if first.locking == Locking::None {
             fast_paths.skip_locks.record(strategy.read.locking == Locking::None);
         }
-        if !first.read.keys {
+        if !first.keys {
             fast_paths.skip_key_read.record(!strategy.read.keys);
+        }
+        if !expected_bad_rows {
+            fast_paths.skip_savepoint.record(!strategy.expects_bad_rows);
         }
         drop(fast_paths);
         outcome.map(|decided| self.accept(group, decided))
@@ -171,7 +174,7 @@ impl<'b> BatchRun<'b> {
                 (Locking::All, Wait::Each(BRIEF_WAIT.min(longest)))
             }
             _ if !self.batch.is_retry
-                && lease.dialect().writes_in_one_statement()
+                && self.may_skip_locks()
                 && !lease.in_transaction().unwrap_or(true)
                 && calls.iter().all(|call| call.command.needs().counters_only)
                 && fast_paths.skip_locks.is_due() =>
@@ -184,8 +187,15 @@ impl<'b> BatchRun<'b> {
         let keys = !fast_paths.skip_key_read.is_due() || calls.iter().any(needs_keys);
         Strategy {
             expects_duplicates: self.expects_duplicates,
+            expects_bad_rows: !fast_paths.skip_savepoint.is_due(),
             ..Strategy::new(locking, keys, wait)
         }
+    }
+
+    /// Whether a write can fail at once at a locked row. MySQL would wait for a second.
+    fn may_skip_locks(&self) -> bool {
+        let pool = &self.context.database.pool;
+        pool.dialect.writes_in_one_statement() || pool.keeps_settings()
     }
 
     fn accept(&mut self, group: &[usize], decided: Decided) {
@@ -198,7 +208,7 @@ impl<'b> BatchRun<'b> {
                 .filter(|it| known(&it.name) != it.seen.map(|seen| seen.version));
             self.result.shared_rows.extend(shared.map(|item| RowId::of(&item.name)));
         }
-        if is_contended || self.context.database.pool.dialect.writes_in_one_statement() {
+        if is_contended || self.may_skip_locks() {
             decided.remember(self.context);
         }
         (self.context.announce)(&mut decided.versions());

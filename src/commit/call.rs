@@ -9,12 +9,14 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use smol_str::SmolStr;
 
+use super::HostRow;
 use crate::db::{Fault, RowId, Token};
 use crate::rules::{Answer, Command, Verdict};
 use crate::{DatabaseError, Error, Result, telemetry};
 
 pub struct Call {
     pub command: Command,
+    pub host_rows: Vec<HostRow>,
     pub arrived: Instant,
     pub deadline: Instant,
     /// The rows of the hold that it acts on, once that is known.
@@ -48,7 +50,12 @@ impl State {
 }
 
 impl Call {
-    pub fn new(command: Command, timeout: Duration, token: Token) -> (Arc<Self>, Reply) {
+    pub fn new(
+        command: Command,
+        host_rows: Vec<HostRow>,
+        timeout: Duration,
+        token: Token,
+    ) -> (Arc<Self>, Reply) {
         let (sender, receiver) = oneshot::channel();
         let (key, arrived) = (command.key.clone(), Instant::now());
         let state = State {
@@ -59,7 +66,14 @@ impl Call {
         };
         let (deadline, hold_size) = (arrived + timeout, OnceLock::new());
         (
-            Arc::new(Self { command, arrived, deadline, hold_size, state: state.into() }),
+            Arc::new(Self {
+                command,
+                host_rows,
+                arrived,
+                deadline,
+                hold_size,
+                state: state.into(),
+            }),
             Reply { receiver, key },
         )
     }

@@ -2,10 +2,10 @@
 
 use std::time::Instant;
 
-use super::Queue;
 use super::call::Call;
 use super::recovery::{Next, Strategy, next_step};
 use super::round::{Decided, Round};
+use super::{HostRow, Queue, host_rows};
 use crate::db::{Fault, FaultKind, Scope, Session, Token, Wait, block_on, closure, time_left};
 use crate::rules::{Answer, Command, Verdict};
 use crate::storage::Locking;
@@ -14,13 +14,27 @@ use crate::{Error, Result, telemetry};
 impl Queue {
     /// Gives the answer, and whether it is a refusal that has closed its hold in the host's
     /// transaction, which may yet be rolled back.
-    pub fn run_on(&self, session: &mut dyn Session, command: Command) -> (Result<Answer>, bool) {
+    pub fn run_on(
+        &self,
+        session: &mut dyn Session,
+        command: Command,
+        rows: Vec<HostRow>,
+    ) -> (Result<Answer>, bool) {
         let database = &self.0.context.database;
         let (expected, found) = (database.pool.dialect.name(), session.dialect().name());
         if expected != found {
             return (Err(Error::ConnectionMismatch { expected, found }), false);
         }
-        let (call, reply) = Call::new(command, database.settings.deadline, Token::default());
+        let connection = (*session.as_any()).type_id();
+        if let Err(mismatch) =
+            host_rows::check_connection(&rows, (connection, "the caller's connection"))
+        {
+            return (Err(mismatch), false);
+        }
+        // Only a connection that the writers take could make the change after a lost reply.
+        let may_hand_over =
+            host_rows::check_connection(&rows, database.pool.connection_type).is_ok();
+        let (call, reply) = Call::new(command, rows, database.settings.deadline, Token::default());
         let mut has_closed_hold = false;
         match self.attempts(session, &call) {
             Ok((Verdict::Accepted(answer), _)) => call.answer(Ok(answer)),
@@ -31,7 +45,7 @@ impl Queue {
             }
             Ok((Verdict::Blocked(_) | Verdict::Unfinished, _)) => call.time_out(),
             // The caller's connection is gone, but one of ours can find out what happened.
-            Err(fault) if fault.kind == FaultKind::InDoubt => self.0.push(call),
+            Err(fault) if fault.kind == FaultKind::InDoubt && may_hand_over => self.0.push(call),
             Err(fault) => call.answer(Err(call.error(fault))),
         }
         (reply.wait().inspect_err(closure::note_error), has_closed_hold)
@@ -40,8 +54,8 @@ impl Queue {
     fn attempts(&self, session: &mut dyn Session, call: &Call) -> Result<(Verdict, Scope), Fault> {
         let (context, needs) = (&self.0.context, call.command.needs());
         let _places = closure::queue_for(self.0.jobs.item_rows(needs).0)?;
-        let first = Strategy::new(Locking::All, needs.audit, Wait::Until(call.deadline));
-        let (mut strategy, mut pauses) = (first, 0);
+        let first = || Strategy::new(Locking::All, needs.audit, Wait::Until(call.deadline));
+        let (mut strategy, mut pauses) = (first(), 0);
         loop {
             let failure = match block_on(Round::new(context, session, &[call], &mut strategy).run())
             {
@@ -71,7 +85,7 @@ impl Queue {
                     if Instant::now() >= call.deadline {
                         return Err(failure.fault.becomes(FaultKind::LockTimeout));
                     }
-                    (strategy, pauses) = (first, pauses + 1);
+                    (strategy, pauses) = (first(), pauses + 1);
                 }
             }
         }

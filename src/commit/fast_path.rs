@@ -10,6 +10,8 @@ pub struct FastPaths {
     pub skip_locks: FastPath,
     /// It fails on refusals and repeats.
     pub skip_key_read: FastPath,
+    /// It fails when one of the host's rows does.
+    pub skip_savepoint: FastPath,
 }
 
 /// Left out for longer after each failure, and for less long after each success.

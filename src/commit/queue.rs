@@ -11,7 +11,7 @@ use parking_lot::{Condvar, Mutex, MutexGuard};
 use super::call::{Call, Reply};
 use super::jobs::Jobs;
 use super::scheduler::{Batch, Limits, Outcome, Scheduler, TICK};
-use super::{Context, batch};
+use super::{Context, HostRow, batch, host_rows};
 use crate::db::{Database, Drained, InFlight};
 use crate::rules::Command;
 
@@ -76,10 +76,13 @@ impl Queue {
         Ok(queue)
     }
 
-    pub fn submit(&self, command: Command) -> Reply {
-        let deadline = self.0.context.database.settings.deadline;
-        let (call, reply) = Call::new(command, deadline, self.0.in_flight.token());
-        self.0.push(call);
+    pub fn submit(&self, command: Command, rows: Vec<HostRow>) -> Reply {
+        let Database { settings, pool, .. } = &*self.0.context.database;
+        let (call, reply) = Call::new(command, rows, settings.deadline, self.0.in_flight.token());
+        match host_rows::check_connection(&call.host_rows, pool.connection_type) {
+            Ok(()) => self.0.push(call),
+            Err(mismatch) => call.answer(Err(mismatch)),
+        }
         reply
     }
 

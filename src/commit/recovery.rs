@@ -3,8 +3,8 @@
 use crate::db::{Fault, FaultKind, Scope, Wait};
 use crate::storage::{Locking, ReadPlan};
 
-/// Attempts in a row, without a pause. One call can meet a lost guard, a taken name and a taken key.
-const ATTEMPTS: u32 = 4;
+/// Attempts in a row, without a pause. A round can meet a lost guard, a taken key and a bad row.
+const ATTEMPTS: u32 = 6;
 
 /// After this many pauses, a fault that usually passes is suspected of being one call's.
 const SUSPECT_AFTER: u32 = 3;
@@ -13,19 +13,30 @@ const SUSPECT_AFTER: u32 = 3;
 const SUSPECT_DEADLOCKS_AFTER: u32 = 8;
 
 /// How to attempt a round.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Debug)]
 pub struct Strategy {
     pub read: ReadPlan,
     pub wait: Wait,
     /// Whether a write is known to have waited for somebody's uncommitted key or item.
     pub expects_duplicates: bool,
+    /// Whether some of the host's rows are likely to fail.
+    pub expects_bad_rows: bool,
+    /// The calls whose rows have failed, by their indexes. Later attempts leave them out.
+    pub rejected: Vec<(usize, Fault)>,
     /// The attempts so far, since the last pause.
     pub attempts: u32,
 }
 
 impl Strategy {
     pub fn new(locking: Locking, keys: bool, wait: Wait) -> Self {
-        Self { read: ReadPlan { locking, keys }, wait, expects_duplicates: false, attempts: 0 }
+        Self {
+            read: ReadPlan { locking, keys },
+            wait,
+            expects_duplicates: false,
+            expects_bad_rows: false,
+            rejected: Vec::new(),
+            attempts: 0,
+        }
     }
 }
 
@@ -41,7 +52,7 @@ pub struct Failure {
 pub enum Stage {
     Read,
     Write,
-    /// One of the calls had timed out by the time that the commit was due.
+    /// One of the calls must be left out: it has timed out, or its host's rows have failed.
     Withdrawn,
 }
 
@@ -129,11 +140,11 @@ mod tests {
             (Conflict, Write, Own, Free, 0, 0, Pause),
             (Conflict, Write, Own, Free, 0, 2, passing),
             (Conflict, Withdrawn, Own, Free, 0, 0, Retry),
-            (Conflict, Withdrawn, Own, Free, 3, 0, Pause),
+            (Conflict, Withdrawn, Own, Free, 5, 0, Pause),
             (Conflict, Read, Savepoint, Free, 0, 0, Fail(Conflict)),
             (Duplicate, Write, Own, Free, 0, 0, Retry),
-            (Duplicate, Write, Own, Free, 3, 0, lasting),
-            (Duplicate, Write, Savepoint, Free, 3, 0, Fail(Restart)),
+            (Duplicate, Write, Own, Free, 5, 0, lasting),
+            (Duplicate, Write, Savepoint, Free, 5, 0, Fail(Restart)),
             (Restart, Write, Own, Free, 0, 2, Pause),
             (Restart, Write, Own, Free, 0, 7, passing),
             (LockTimeout, Write, Own, None, 0, 0, Retry),

@@ -8,6 +8,7 @@ use foldhash::HashMap;
 
 use super::Context;
 use super::call::{Call, SentCommit};
+use super::host_rows::{self, Applied, Written};
 use super::recovery::{Failure, Stage, Strategy};
 use crate::db::{Fault, FaultKind, Guard, RowId, Scope, Session};
 use crate::rules::{self, Changes, ItemChange, TenantItem, Verdict};
@@ -88,12 +89,19 @@ impl<'r> Round<'r> {
         if self.strategy.read.keys || found_replay {
             self.settle_doubts(&mut verdicts, &changes);
         }
+        for (index, fault) in &self.strategy.rejected {
+            verdicts[*index] = Some(Verdict::Refused(self.calls[*index].error(fault.clone())));
+        }
         Ok(Decided { verdicts, items: changes.items, scope, found_replay })
     }
 
     async fn attempt(&mut self) -> Result<Decision<'r>, Fault> {
         let mut from_memory = None;
-        if self.strategy.read.trusts_memory() {
+        let has_host_rows = self.calls.iter().any(|call| !call.host_rows.is_empty());
+        if self.strategy.read.trusts_memory()
+            && self.session.dialect().writes_in_one_statement()
+            && !has_host_rows
+        {
             from_memory = self.decide().await?;
         }
         if let Some(mut decision) =
@@ -153,8 +161,33 @@ impl<'r> Round<'r> {
         };
         let attempt = fastrand::i64(..);
         storage::apply(self.session, &mut decision.changes, attempt, write).await?;
+        self.write_host_rows(&decision.verdicts).await?;
         self.note_commit(&decision, attempt)?;
         Ok(decision)
+    }
+
+    /// These come after the stock, whose guards and keys have then shown that the requests are new.
+    async fn write_host_rows(&mut self, verdicts: &[Option<Verdict>]) -> Result<(), Fault> {
+        let mut applied = Vec::new();
+        for (index, (call, verdict)) in self.calls.iter().zip(verdicts).enumerate() {
+            let receipt = verdict
+                .as_ref()
+                .and_then(Verdict::receipt)
+                .filter(|it| !it.replayed && !it.lines.is_empty());
+            if let Some(receipt) = receipt.filter(|_| !call.host_rows.is_empty()) {
+                applied.push(Applied { index, receipt, rows: &call.host_rows });
+            }
+        }
+        if applied.is_empty() {
+            return Ok(());
+        }
+        match host_rows::write(self.session, &applied, self.strategy.expects_bad_rows).await? {
+            Written::All => return Ok(()),
+            Written::Rejected(rejected) => self.strategy.rejected.extend(rejected),
+            Written::NeedsSavepoint => self.strategy.expects_bad_rows = true,
+        }
+        self.stage = Stage::Withdrawn;
+        Err(Fault::new(FaultKind::Conflict, "a neighbour's row has failed"))
     }
 
     /// Gives `None`, and asks for the keys to be read, if the commit would not prove the verdicts.
@@ -165,8 +198,9 @@ impl<'r> Round<'r> {
         let facts = storage::load(&mut view, &needs, self.strategy.read).await?;
 
         // A wait for a row may outlast some of the deadlines.
-        let live: Vec<_> =
+        let mut live: Vec<_> =
             self.calls.iter().map(|call| (!call.is_answered()).then_some(&call.command)).collect();
+        self.strategy.rejected.iter().for_each(|(index, _)| live[*index] = None);
         let (verdicts, changes) =
             rules::decide(facts, &Vec::from_iter(live.iter().flatten().copied()));
         if !self.strategy.read.keys && !verdicts.iter().all(Verdict::is_proved_by_commit) {

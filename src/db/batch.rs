@@ -11,6 +11,9 @@ use super::{Dialect, Fault, Lock, Session};
 /// The most rows in a write that has a placeholder for each value.
 const MAX_ROWS: usize = 256;
 
+/// MySQL prepares each of its writes anew, so they may as well be larger.
+const MAX_MYSQL_ROWS: usize = 1024;
+
 /// The most rows in such a read. Three values each stay within SQLite's 32,766.
 const MAX_LOOKUP_ROWS: usize = 10_000;
 
@@ -27,7 +30,7 @@ pub fn batches<T>(dialect: Dialect, rows: &[T]) -> Vec<&[T]> {
     match dialect {
         Dialect::Postgres if !rows.is_empty() => vec![rows],
         Dialect::Sqlite => powers_of_two(rows, MAX_ROWS).collect(),
-        _ => rows.chunks(MAX_ROWS).collect(),
+        _ => rows.chunks(MAX_MYSQL_ROWS).collect(),
     }
 }
 
@@ -48,19 +51,41 @@ pub fn table<'a, const N: usize>(
     rows: &[Values<'a, N>],
 ) -> Statement<'a> {
     if dialect == Dialect::Postgres && rows.len() > 1 {
-        // The subqueries hide the arrays' sizes, or small batches would be planned anew each time.
-        // In a `FROM` clause, `unnest` would first copy each array into a temporary table.
-        let arrays = columns.join(", unnest((SELECT ?)) AS ");
-        let sql = format!("(SELECT unnest((SELECT ?)) AS {arrays}) {alias}");
-        let column =
-            |index: usize| Value::Array(rows.iter().map(|row| row[index].clone()).collect());
-        return Statement::new(sql, (0..columns.len()).map(column).collect::<Vec<_>>());
+        return arrays(alias, columns, rows);
     }
     let first = columns.join(", ? AS ");
     let others =
         format!(" UNION ALL SELECT ?{}", ", ?".repeat(columns.len() - 1)).repeat(rows.len() - 1);
     let sql = format!("(SELECT ? AS {first}{others}) {alias}");
     sized(sql, flatten(rows, columns.len()), rows.len())
+}
+
+/// Decoding values is much of an order's cost, so a column that is the same in all rows is sent once.
+/// `unnest` pads its short array with NULLs, which `COALESCE` fills.
+fn arrays<'a, const N: usize>(
+    alias: &str,
+    columns: &[&str],
+    rows: &[Values<'a, N>],
+) -> Statement<'a> {
+    let (mut fillers, mut arrays, mut has_length) = (Vec::new(), Vec::new(), false);
+    for index in (0..columns.len()).rev() {
+        let first = &rows[0][index];
+        let is_constant = (has_length || index > 0) && rows.iter().all(|row| row[index] == *first);
+        let sent = if is_constant { &rows[..1] } else { rows };
+        has_length |= !is_constant;
+        fillers.push(if is_constant { first.clone() } else { first.null_if_possible() });
+        arrays.push(Value::Array(sent.iter().map(|row| row[index].clone()).collect()));
+    }
+    let filled: Vec<_> =
+        columns.iter().map(|name| format!("COALESCE({name}, ?) AS {name}")).collect();
+    // The subqueries hide the arrays' sizes, or small batches would be planned anew each time.
+    // In a `FROM` clause, `unnest` would first copy each array into a temporary table.
+    let unnested = columns.join(", unnest((SELECT ?)) AS ");
+    let sql = format!(
+        "(SELECT {} FROM (SELECT unnest((SELECT ?)) AS {unnested}) u) {alias}",
+        filled.join(", ")
+    );
+    Statement::new(sql, Vec::from_iter(fillers.into_iter().rev().chain(arrays.into_iter().rev())))
 }
 
 fn flatten<'a, const N: usize>(rows: &[Values<'a, N>], columns: usize) -> Vec<Value<'a>> {
@@ -75,26 +100,20 @@ pub fn placeholders(columns: usize, rows: usize) -> String {
     vec![row.as_str(); rows].join(", ")
 }
 
-/// An `INSERT` of the first `columns` of one batch. A `constant` column is the same in all rows.
+/// An `INSERT` of the first `columns` of one batch.
 pub fn insert_statement<'a, const N: usize>(
     dialect: Dialect,
     into: &str,
     columns: &[&str],
     rows: &[Values<'a, N>],
-    constant: Option<(&str, Value<'a>)>,
 ) -> Statement<'a> {
-    let (name, value) = constant.unzip();
-    let names = name.iter().chain(columns).copied().collect::<Vec<_>>();
-    let insert = format!("INSERT INTO {into} ({})", names.join(", "));
+    let insert = format!("INSERT INTO {into} ({})", columns.join(", "));
     if dialect == Dialect::Postgres {
         let source = table(dialect, "r", columns, rows);
-        let select = if value.is_some() { "?, *" } else { "*" };
-        let values: Vec<_> = value.into_iter().chain(source.values).collect();
-        return Statement::new(format!("{insert} SELECT {select} FROM {}", source.sql), values);
+        return Statement::new(format!("{insert} SELECT * FROM {}", source.sql), source.values);
     }
-    let mut values = Vec::with_capacity(rows.len() * names.len());
-    rows.iter().for_each(|row| values.extend(value.iter().chain(&row[..columns.len()]).cloned()));
-    sized(format!("{insert} VALUES {}", placeholders(names.len(), rows.len())), values, rows.len())
+    let sql = format!("{insert} VALUES {}", placeholders(columns.len(), rows.len()));
+    sized(sql, flatten(rows, columns.len()), rows.len())
 }
 
 /// Inserts `rows`. `finish` may add to each statement.
@@ -107,7 +126,7 @@ pub async fn insert<const N: usize>(
 ) -> Result<(), Fault> {
     let dialect = session.dialect();
     for batch in batches(dialect, rows) {
-        session.execute(&finish(insert_statement(dialect, into, columns, batch, None))).await?;
+        session.execute(&finish(insert_statement(dialect, into, columns, batch))).await?;
     }
     Ok(())
 }

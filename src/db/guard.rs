@@ -5,7 +5,8 @@ use std::time::{Duration, Instant};
 
 use super::guard_sql::{self, GuardSql, Work};
 use super::row_queue::Place;
-use super::{Dialect, Fault, FaultKind, Pool, RowQueue, Scope, Session, Statement, Wait};
+use super::session::Origin;
+use super::{Dialect, Fault, FaultKind, Pool, RowQueue, Scope, Session, Wait};
 
 /// SQLite has no queue for its one write lock, so the writers of this process form one.
 static SQLITE_WRITERS: LazyLock<RowQueue> = LazyLock::new(|| RowQueue::new(usize::MAX));
@@ -22,13 +23,16 @@ const SQLITE_CALLERS_WAIT: Duration = Duration::from_millis(10);
 #[must_use = "end it with `finish` or `roll_back`"]
 pub struct Guard {
     sql: GuardSql,
+    /// How many transactions Diesel's manager had open before.
+    depth: u32,
     _sqlite_turn: Option<Place>,
 }
 
 impl Guard {
     /// For Stockroom's own statements.
     pub async fn begin(pool: &Pool, session: &mut dyn Session, wait: Wait) -> Result<Self, Fault> {
-        Self::open(pool, session, Work::Ours, wait).await
+        let is_set_up = session.origin() == Origin::SetUpForRounds && wait == Wait::NONE;
+        Self::open(pool, session, if is_set_up { Work::Rounds } else { Work::Ours }, wait).await
     }
 
     /// For a host's closure, or a migration.
@@ -78,6 +82,9 @@ impl Guard {
         let Err(failure) = self.undo(session).await else {
             return outcome;
         };
+        if self.sql.scope == Scope::Own {
+            session.discard();
+        }
         let fault = outcome.err().unwrap_or(failure);
         Err(match self.sql.scope {
             _ if fault.kind == FaultKind::InDoubt => fault,
@@ -92,33 +99,40 @@ impl Guard {
         work: Work,
         wait: Wait,
     ) -> Result<Self, Fault> {
-        let is_open = session.in_transaction()?
-            || session.is_callers() && guard_sql::finds_transaction(session).await?;
+        let depth = session.transaction_depth()?;
+        let is_open =
+            depth > 0 || session.is_callers() && guard_sql::finds_transaction(session).await?;
         let scope = if is_open { Scope::Savepoint } else { Scope::Own };
         let server = pool.server(session).await?;
         let _sqlite_turn = sqlite_turn(pool, session.is_callers() || is_open, wait)?;
         let sql = GuardSql { dialect: session.dialect(), server, scope, work, wait };
-        let mut guard = Self { sql, _sqlite_turn };
+        let mut guard = Self { sql, depth, _sqlite_turn };
         if !is_open {
             match guard.begin_transaction(session).await {
-                Ok(()) => return Ok(guard),
+                Ok(()) => {
+                    // So a host's transactions nest in it, and r2d2 closes it after a panic.
+                    session.set_transaction_depth(1);
+                    return Ok(guard);
+                }
                 Err(fault) if !guard_sql::is_already_open(&fault) => {
                     return guard.roll_back(session, Err(fault)).await;
                 }
                 Err(_) if !session.is_callers() => return Err(guard_sql::untracked_transaction()),
-                Err(_) => guard.restore_mysql(session).await?,
+                Err(_) => guard.sql.scope = Scope::Savepoint,
             }
-            guard.sql.scope = Scope::Savepoint;
         }
         guard.begin_savepoint(session).await.map(|()| guard)
     }
 
     async fn begin_transaction(&self, session: &mut dyn Session) -> Result<(), Fault> {
         let sql = self.sql.begin();
+        if sql.is_empty() {
+            return Ok(());
+        }
         let give_up =
             Instant::now() + SQLITE_WAIT.min(self.sql.wait.duration().max(SQLITE_WAIT / 10));
         loop {
-            match session.begin(&sql).await {
+            match session.script(&sql).await {
                 // Holding on to the turn is what gets us the lock between two of the host's writes.
                 Err(fault) if self.waits_for_sqlite(&fault) && Instant::now() < give_up => {
                     std::thread::sleep(Duration::from_millis(1));
@@ -141,8 +155,7 @@ impl Guard {
             // A Galera node can end a transaction silently between two statements of one script.
             Dialect::Mysql => {
                 session.script(&settings).await?;
-                let outcome =
-                    self.run_on_mysql(session, savepoint, self.sql.server.is_mariadb).await;
+                let outcome = session.control(&savepoint).await;
                 if outcome.is_err() {
                     self.restore_mysql_or_discard(session).await?;
                     refuse_writes(session).await?;
@@ -160,7 +173,14 @@ impl Guard {
         if self.sql.work == Work::Hosts {
             self.check_still_open(session).await?;
         }
-        session.commit().await.map_err(Fault::at_commit)?;
+        // Galera can end a transaction silently while it prepares a statement.
+        let commit = if self.sql.server.is_galera {
+            session.script("COMMIT")
+        } else {
+            session.control("COMMIT")
+        };
+        commit.await.map_err(Fault::at_commit)?;
+        session.set_transaction_depth(0);
         // A Galera node may give the news of a conflict with the next statement.
         self.restore_mysql(session).await.map_err(|fault| fault.becomes(FaultKind::InDoubt))
     }
@@ -173,7 +193,7 @@ impl Guard {
             }
             Dialect::Mysql => {
                 self.restore_mysql(session).await?;
-                self.run_on_mysql(session, release, self.sql.server.is_mariadb).await
+                session.control(&release).await
             }
             Dialect::Sqlite => session.script(&release).await,
         }
@@ -197,18 +217,20 @@ impl Guard {
 
     async fn undo(&self, session: &mut dyn Session) -> Result<(), Fault> {
         let name = self.sql.name();
+        // A panic may have left savepoints open.
+        session.set_transaction_depth(self.depth);
         match (self.sql.dialect, self.sql.scope) {
-            (Dialect::Postgres, Scope::Own) => session.roll_back().await,
+            (Dialect::Postgres, Scope::Own) => session.script("ROLLBACK").await,
             (Dialect::Mysql, Scope::Own) => {
                 // On Galera, any statement may bring the news of a conflict, and is then not run.
-                if session.roll_back().await.is_err() {
+                if session.control("ROLLBACK").await.is_err() {
                     session.script("ROLLBACK").await?;
                 }
                 self.restore_mysql_or_discard(session).await
             }
             (Dialect::Sqlite, Scope::Own) => {
                 // This fails only when there is no transaction: it never began, or undid itself.
-                let _ = session.roll_back().await;
+                let _ = session.script("ROLLBACK").await;
                 Ok(())
             }
             (Dialect::Postgres | Dialect::Sqlite, Scope::Savepoint) => {
@@ -226,8 +248,9 @@ impl Guard {
     }
 
     async fn restore_mysql(&self, session: &mut dyn Session) -> Result<(), Fault> {
-        match self.sql.dialect {
-            Dialect::Mysql => self.run_on_mysql(session, self.sql.restore_settings(), true).await,
+        match (self.sql.dialect, self.sql.work) {
+            (Dialect::Mysql, Work::Ours) => session.control(&self.sql.restore_settings()).await,
+            (Dialect::Mysql, Work::Hosts) => session.script(&self.sql.restore_settings()).await,
             _ => Ok(()),
         }
     }
@@ -237,24 +260,6 @@ impl Guard {
             return Ok(());
         }
         self.restore_mysql(session).await.inspect_err(|_| session.discard())
-    }
-
-    /// Prepared, a statement takes one round trip where a script takes three.
-    async fn run_on_mysql(
-        &self,
-        session: &mut dyn Session,
-        sql: String,
-        prepare: bool,
-    ) -> Result<(), Fault> {
-        let statement = Statement::new(sql, []);
-        if prepare {
-            match session.execute(&statement).await {
-                // The server may have all the prepared statements that it allows.
-                Err(fault) if fault.sqlstate() == "42000" => {}
-                outcome => return outcome.map(drop),
-            }
-        }
-        session.script(&statement.sql).await
     }
 }
 

@@ -5,7 +5,7 @@
 use std::time::{Duration, Instant};
 
 use super::server::Server;
-use super::{Dialect, Fault, FaultKind, Session, Statement};
+use super::{Dialect, Fault, FaultKind, Session};
 
 /// After this long, the server frees the rows of a client that has gone silent.
 const IDLE_SECONDS: u32 = 10;
@@ -50,6 +50,8 @@ pub enum Work {
     Ours,
     /// A host's closure, or a migration: they keep the connection's isolation level and planner.
     Hosts,
+    /// Those of one round after another, on a MariaDB connection of our own.
+    Rounds,
 }
 
 #[derive(Clone, Copy)]
@@ -62,11 +64,22 @@ pub struct GuardSql {
 }
 
 impl GuardSql {
+    pub fn for_rounds(server: Server) -> Self {
+        Self {
+            dialect: Dialect::Mysql,
+            server,
+            scope: Scope::Own,
+            work: Work::Rounds,
+            wait: Wait::NONE,
+        }
+    }
+
     /// Names the savepoint, and where settings are saved. A request may nest in a closure.
     pub fn name(&self) -> &'static str {
         match self.work {
             Work::Ours => "stockroom",
             Work::Hosts => "stockroom_host",
+            Work::Rounds => "stockroom_rounds",
         }
     }
 
@@ -75,16 +88,18 @@ impl GuardSql {
     pub fn begin(&self) -> String {
         let (settings, name) = (self.change_settings(), self.name());
         match (self.dialect, self.work) {
+            // Without autocommit, the first statement begins it.
+            (_, Work::Rounds) => String::new(),
             (Dialect::Postgres, Work::Ours) => {
                 format!("BEGIN ISOLATION LEVEL READ COMMITTED; {settings}")
             }
             (Dialect::Postgres, Work::Hosts) => format!("BEGIN; {settings}"),
-            // `START` would commit an open transaction. `SET TRANSACTION` fails in one.
+            // `START` would commit an open transaction. `SET TRANSACTION` fails in one, so it is first.
             (Dialect::Mysql, Work::Ours) => format!(
-                "{settings}; SET TRANSACTION ISOLATION LEVEL READ COMMITTED; START TRANSACTION READ WRITE"
+                "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; {settings}; START TRANSACTION READ WRITE"
             ),
             (Dialect::Mysql, Work::Hosts) => {
-                format!("{settings}; SET TRANSACTION READ WRITE; BEGIN; SAVEPOINT {name}")
+                format!("SET TRANSACTION READ WRITE; {settings}; BEGIN; SAVEPOINT {name}")
             }
             (Dialect::Sqlite, Work::Ours) => "BEGIN IMMEDIATE".to_owned(),
             (Dialect::Sqlite, Work::Hosts) => format!("BEGIN IMMEDIATE; SAVEPOINT {name}"),
@@ -176,7 +191,7 @@ impl GuardSql {
         // These count in seconds. MySQL starts from one, and MariaDB can do without waiting.
         let seconds = self.wait.millis().div_ceil(1000);
         let limit = |setting| match (self.work, self.scope) {
-            (Work::Ours, Scope::Own) => (setting, seconds.to_string()),
+            (Work::Ours | Work::Rounds, Scope::Own) => (setting, seconds.to_string()),
             _ => (setting, format!("CAST(LEAST(@@{setting}, {seconds}) AS UNSIGNED)")),
         };
         let mut settings = vec![limit("innodb_lock_wait_timeout"), limit("lock_wait_timeout")];
@@ -202,7 +217,23 @@ impl GuardSql {
                 // Some errors can be told apart only by their English text.
                 settings.push(("lc_messages", "'en_US'".to_owned()));
                 settings.push(("wait_timeout", IDLE_SECONDS.to_string()));
-                settings.extend(self.server.is_galera.then(|| ("tx_read_only", "1".to_owned())));
+                let has_tx_variables = self.server.has_tx_variables;
+                let read_only =
+                    if has_tx_variables { "tx_read_only" } else { "transaction_read_only" };
+                settings.extend(self.server.is_galera.then(|| (read_only, "1".to_owned())));
+                // A batch writer's statements run here too.
+                settings.extend((self.scope == Scope::Own).then(|| ("autocommit", "0".to_owned())));
+            }
+            (Work::Rounds, _) => {
+                let isolation = if self.server.has_tx_variables {
+                    "tx_isolation"
+                } else {
+                    "transaction_isolation"
+                };
+                settings.push(("lc_messages", "'en_US'".to_owned()));
+                settings.push(("idle_transaction_timeout", IDLE_SECONDS.to_string()));
+                settings.push((isolation, "'READ-COMMITTED'".to_owned()));
+                settings.push(("autocommit", "0".to_owned()));
             }
             (Work::Hosts, Scope::Own) => settings.push(("autocommit", "0".to_owned())),
             (Work::Hosts, Scope::Savepoint) => {}
@@ -217,10 +248,12 @@ pub async fn finds_transaction(session: &mut dyn Session) -> Result<bool, Fault>
     if session.dialect() != Dialect::Postgres {
         return Ok(false);
     }
-    // Outside a transaction, a local setting ends with its statement.
-    session.script("SELECT set_config('stockroom.probe', 'on', true)").await?;
-    let probe = Statement::new("SELECT current_setting('stockroom.probe', true)", []).uncached();
-    Ok(session.one(&probe, |row| row.nullable_text()).await?.as_deref() == Some("on"))
+    // After each statement, Diesel resets its manager if libpq says that no transaction is open.
+    session.set_transaction_depth(1);
+    let outcome = session.script("SELECT").await;
+    let is_open = session.in_transaction();
+    session.set_transaction_depth(0);
+    outcome.and(is_open)
 }
 
 /// Whether `begin` has failed because a transaction is open.

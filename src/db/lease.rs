@@ -3,15 +3,16 @@
 use std::any::Any;
 use std::time::{Duration, Instant};
 
-use diesel::connection::{AnsiTransactionManager, CacheSize, TransactionManager};
-use diesel::{QueryResult, migration};
+use diesel::connection::{AnsiTransactionManager, CacheSize};
+use diesel::migration;
 use diesel_migrations::{EmbeddedMigrations, MigrationHarness};
 use futures_lite::future::block_on;
 use r2d2::{Extensions, ManageConnection, PooledConnection};
 
 use super::fault::is_read_only;
+use super::guard_sql::GuardSql;
 use super::server::Server;
-use super::session::{Reply, ready};
+use super::session::{Origin, Reply};
 use super::{Dialect, Fault, FaultKind, OnRow, Session, Statement, SupportedConnection};
 
 /// How long PostgreSQL may keep a plan. One that was made for a small table would go on scanning it.
@@ -22,35 +23,25 @@ const PLAN_LIFE: Duration = Duration::from_secs(1);
 pub trait PoolConnection:
     SupportedConnection<TransactionManager = AnsiTransactionManager>
     + MigrationHarness<<Self as diesel::Connection>::Backend>
-    + 'static
 {
 }
 
 impl<C> PoolConnection for C where
     C: SupportedConnection<TransactionManager = AnsiTransactionManager>
         + MigrationHarness<C::Backend>
-        + 'static
 {
 }
 
 /// What a lease needs of an r2d2 connection, whatever its type.
 pub trait Pooled: Send {
     fn session(&mut self) -> &mut dyn Session;
-    fn as_any(&mut self) -> &mut dyn Any;
     fn extensions(&mut self) -> &mut Extensions;
     fn disable_statement_cache(&mut self);
-    fn begin(&mut self, sql: &str) -> QueryResult<()>;
-    fn commit(&mut self) -> QueryResult<()>;
-    fn roll_back(&mut self) -> QueryResult<()>;
     fn run_migrations(&mut self, migrations: EmbeddedMigrations) -> migration::Result<()>;
 }
 
 impl<M: ManageConnection<Connection: PoolConnection>> Pooled for PooledConnection<M> {
     fn session(&mut self) -> &mut dyn Session {
-        &mut **self
-    }
-
-    fn as_any(&mut self) -> &mut dyn Any {
         &mut **self
     }
 
@@ -62,18 +53,6 @@ impl<M: ManageConnection<Connection: PoolConnection>> Pooled for PooledConnectio
         diesel::Connection::set_prepared_statement_cache_size(&mut **self, CacheSize::Disabled);
     }
 
-    fn begin(&mut self, sql: &str) -> QueryResult<()> {
-        AnsiTransactionManager::begin_transaction_sql(&mut **self, sql)
-    }
-
-    fn commit(&mut self) -> QueryResult<()> {
-        AnsiTransactionManager::commit_transaction(&mut **self)
-    }
-
-    fn roll_back(&mut self) -> QueryResult<()> {
-        AnsiTransactionManager::rollback_transaction(&mut **self)
-    }
-
     fn run_migrations(&mut self, migrations: EmbeddedMigrations) -> migration::Result<()> {
         (**self).run_pending_migrations(migrations).map(drop)
     }
@@ -83,20 +62,25 @@ impl<M: ManageConnection<Connection: PoolConnection>> Pooled for PooledConnectio
 struct Prepared {
     has_stale_reads: bool,
     planned_at: Instant,
+    is_set_up_for_rounds: bool,
 }
 
-/// Its transactions go through Diesel's manager, so that a host's own can nest in them, and so that
-/// r2d2 closes a connection on which a panic has left one open.
 pub struct Lease {
     connection: Box<dyn Pooled>,
     dialect: Dialect,
+    origin: Origin,
     /// Frees the place in the pool. It is dropped last, when the connection is back.
     _permit: Box<dyn Send>,
 }
 
 impl Lease {
     pub(super) fn new(mut connection: Box<dyn Pooled>, permit: Box<dyn Send>) -> Self {
-        Self { dialect: connection.session().dialect(), connection, _permit: permit }
+        Self {
+            dialect: connection.session().dialect(),
+            connection,
+            origin: Origin::Pool,
+            _permit: permit,
+        }
     }
 
     pub fn connection(&mut self) -> &mut dyn Pooled {
@@ -117,9 +101,11 @@ impl Lease {
             Some(deadline) => server.set_up(self, deadline).await.map(|()| false)?,
             None => server.has_stale_reads(self).await?,
         };
-        self.connection
-            .extensions()
-            .insert(Prepared { has_stale_reads, planned_at: Instant::now() });
+        self.connection.extensions().insert(Prepared {
+            has_stale_reads,
+            planned_at: Instant::now(),
+            is_set_up_for_rounds: false,
+        });
         Ok(())
     }
 
@@ -133,10 +119,30 @@ impl Lease {
         }
     }
 
+    /// Gives a MariaDB session of our own the settings of a round, or takes them away. They last
+    /// from one round to the next, which would otherwise spend most of its round trips on them.
+    pub(super) async fn set_up_for_rounds(
+        &mut self,
+        server: Server,
+        wanted: bool,
+    ) -> Result<(), Fault> {
+        let prepared = self.connection.extensions().get_mut::<Prepared>();
+        if prepared
+            .is_some_and(|it| std::mem::replace(&mut it.is_set_up_for_rounds, wanted) != wanted)
+        {
+            let sql = GuardSql::for_rounds(server);
+            let sql = if wanted { sql.change_settings() } else { sql.restore_settings() };
+            self.script(&sql).await.inspect_err(|_| self.discard())?;
+        }
+        self.origin = if wanted { Origin::SetUpForRounds } else { Origin::Pool };
+        Ok(())
+    }
+
     /// Whether a lone read could be stale, or by its failure spoil a host's test transaction.
     pub fn reads_need_guard(&mut self) -> bool {
         let prepared = self.connection.extensions().get::<Prepared>();
-        prepared.is_some_and(|it| it.has_stale_reads) || self.in_transaction().unwrap_or(false)
+        prepared.is_some_and(|it| it.has_stale_reads || it.is_set_up_for_rounds)
+            || self.in_transaction().unwrap_or(false)
     }
 
     /// Finds out whether `fault` came of a dead connection, and if so keeps it out of the pool.
@@ -177,36 +183,31 @@ impl Session for Lease {
         self.connection.session().query(statement, on_row)
     }
 
-    fn in_transaction(&mut self) -> Result<bool, Fault> {
-        self.connection.session().in_transaction()
+    fn control<'a>(&'a mut self, sql: &'a str) -> Reply<'a, ()> {
+        self.connection.session().control(sql)
+    }
+
+    fn transaction_depth(&mut self) -> Result<u32, Fault> {
+        self.connection.session().transaction_depth()
+    }
+
+    fn set_transaction_depth(&mut self, depth: u32) {
+        self.connection.session().set_transaction_depth(depth);
+    }
+
+    fn forget_statements(&mut self) {
+        self.connection.session().forget_statements();
     }
 
     fn discard(&mut self) {
         self.connection.session().discard();
     }
 
-    fn is_callers(&self) -> bool {
-        false
+    fn as_any(&mut self) -> &mut dyn Any {
+        self.connection.session().as_any()
     }
 
-    fn begin<'a>(&'a mut self, sql: &'a str) -> Reply<'a, ()> {
-        ready(self.connection.begin(sql))
-    }
-
-    fn commit(&mut self) -> Reply<'_, ()> {
-        ready(self.connection.commit())
-    }
-
-    fn roll_back(&mut self) -> Reply<'_, ()> {
-        if !self.in_transaction().unwrap_or(false) {
-            // A `begin` that failed after its first statement is unknown to Diesel.
-            return self.script("ROLLBACK");
-        }
-        // A panic may have left savepoints open. Only the outermost rollback matters.
-        let mut outcome = Ok(());
-        while self.in_transaction().unwrap_or(false) {
-            outcome = self.connection.roll_back();
-        }
-        ready(outcome)
+    fn origin(&self) -> Origin {
+        self.origin
     }
 }

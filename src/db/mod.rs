@@ -44,7 +44,7 @@ pub use lease::{Lease, PoolConnection};
 pub use pool::{Pool, Use};
 pub use retry::RetryPolicy;
 pub use row_queue::{RowId, RowQueue, Turn};
-pub use session::{OnRow, Row, Session, SupportedConnection, forget_statements, unreadable};
+pub use session::{OnRow, Row, Session, SupportedConnection, unreadable};
 pub use statement::{Statement, Value};
 pub use transaction::Transaction;
 

@@ -1,6 +1,6 @@
 //! Shares out the connections of r2d2 pools: in order of arrival, and with some kept for short work.
 
-use std::any::type_name;
+use std::any::{TypeId, type_name};
 use std::collections::VecDeque;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
@@ -58,7 +58,7 @@ impl<M: ManageConnection<Connection: PoolConnection>> Source for r2d2::Pool<M> {
 pub struct Pool {
     pub dialect: Dialect,
     pub size: usize,
-    pub connection_type: &'static str,
+    pub connection_type: (TypeId, &'static str),
     /// Names the database, for SQLite's one write lock.
     pub(super) file: RowId,
     /// Held for reading while a pool of our own opens a connection.
@@ -82,7 +82,7 @@ impl Pool {
         Self {
             dialect: <M::Connection as diesel::Connection>::Backend::DIALECT,
             size,
-            connection_type: type_name::<M::Connection>(),
+            connection_type: (TypeId::of::<M::Connection>(), type_name::<M::Connection>()),
             file: RowId::of(fastrand::u64(..)),
             dialling: Arc::default(),
             own_deadline: None,
@@ -154,28 +154,32 @@ impl Pool {
             }
         };
         let mut lease = Lease::new(connection, Box::new(permit));
-        match block_on(self.prepare(&mut lease)) {
+        match block_on(self.prepare(&mut lease, purpose)) {
             Ok(()) => Ok(lease),
             Err(fault) => Err(lease.diagnose(fault)),
         }
     }
 
-    async fn prepare(&self, lease: &mut Lease) -> Result<(), Fault> {
+    async fn prepare(&self, lease: &mut Lease, purpose: Use) -> Result<(), Fault> {
         if !self.cache_statements {
             // Each time, because a failed query may have turned the cache back on.
             lease.connection().disable_statement_cache();
         } else if self.dialect == Dialect::Postgres {
             lease.discard_old_plans().await?;
         }
-        if lease.is_prepared() {
-            return Ok(());
+        if !lease.is_prepared() {
+            let is_hosts = self.own_deadline.is_none();
+            if is_hosts && !lease.in_transaction()? && guard_sql::finds_transaction(lease).await? {
+                return Err(guard_sql::untracked_transaction());
+            }
+            let server = self.server(lease).await?;
+            lease.prepare(server, self.own_deadline).await?;
         }
-        let is_hosts = self.own_deadline.is_none();
-        if is_hosts && !lease.in_transaction()? && guard_sql::finds_transaction(lease).await? {
-            return Err(guard_sql::untracked_transaction());
+        if self.keeps_settings() {
+            let server = self.server(lease).await?;
+            lease.set_up_for_rounds(server, purpose == Use::Round).await?;
         }
-        let server = self.server(lease).await?;
-        lease.prepare(server, self.own_deadline).await
+        Ok(())
     }
 
     fn wait_for_place(&self, purpose: Use, deadline: Instant) -> Result<Permit, Fault> {
@@ -189,13 +193,20 @@ impl Pool {
                 drop(idle);
             }
             if granted.recv_deadline(deadline.min(Instant::now() + POLL)).is_ok() {
-                permit.source = self.places.lock().idle.pop();
+                permit.source = self.places.lock().take_idle(purpose, self.keeps_settings());
                 return Ok(permit);
             }
             if Instant::now() >= deadline {
                 return Err(Fault::new(FaultKind::Disconnected, "every connection is in use"));
             }
         }
+    }
+
+    /// Whether a connection keeps the settings of a round. MySQL could not then free the rows of a
+    /// silent client without closing idle connections too, and Galera needs a `START` of its own.
+    pub fn keeps_settings(&self) -> bool {
+        self.own_deadline.is_some()
+            && self.server.get().is_some_and(|it| it.is_mariadb && !it.is_galera)
     }
 
     /// How long a connection may be out before it is written off. Only our own can be replaced.
@@ -210,8 +221,8 @@ impl Pool {
 struct Places {
     size: usize,
     has_rounds: bool,
-    /// The sources that are not in use. The last was used most recently.
-    idle: Vec<Box<dyn Source>>,
+    /// The sources that are not in use, each with its last use. The last was used most recently.
+    idle: Vec<(Box<dyn Source>, Use)>,
     /// Oldest first.
     loans: VecDeque<Loan>,
     /// How many of the loans are for each [`Use`].
@@ -263,11 +274,24 @@ impl Places {
         }
     }
 
+    /// With `keeps_apart`, rounds and others share a source only if the pool has no room for another.
+    fn take_idle(&mut self, purpose: Use, keeps_apart: bool) -> Option<Box<dyn Source>> {
+        let is_alike =
+            |(_, last): &(_, Use)| !keeps_apart || (*last == Use::Round) == (purpose == Use::Round);
+        let index = match self.idle.iter().rposition(is_alike) {
+            None if self.idle.len() + self.loans.len() > self.size => {
+                self.idle.len().checked_sub(1)
+            }
+            index => index,
+        };
+        Some(self.idle.remove(index?).0)
+    }
+
     /// Stops counting the loans that are older than `longest`, and gives the sources to close.
     ///
     /// Diesel can neither interrupt a query nor close a connection that is in use, so one on a
     /// silent socket would keep its place for good. The idle ones have usually gone silent too.
-    fn write_off(&mut self, longest: Duration) -> Vec<Box<dyn Source>> {
+    fn write_off(&mut self, longest: Duration) -> Vec<(Box<dyn Source>, Use)> {
         let mut idle = Vec::new();
         while self.written_off.len() < MAX_WRITTEN_OFF
             && let Some(loan) = self.loans.pop_front_if(|loan| loan.since.elapsed() > longest)
@@ -285,7 +309,7 @@ impl Places {
         let index = self.loans.iter().position(|loan| loan.id == id);
         if let Some(loan) = index.and_then(|index| self.loans.remove(index)) {
             self.out[loan.purpose as usize] -= 1;
-            self.idle.extend(source.take());
+            self.idle.extend(source.take().map(|source| (source, loan.purpose)));
             self.grant();
         } else {
             self.written_off.retain(|other| *other != id);
@@ -305,10 +329,10 @@ impl Permit {
     /// A server that takes no more connections still serves those that it has.
     fn prefer_connected(&mut self) {
         let idle = &mut self.places.lock().idle;
-        if let Some(index) = idle.iter().rposition(|source| source.is_connected())
-            && let Some(unconnected) = self.source.replace(idle.remove(index))
+        if let Some(index) = idle.iter().rposition(|(source, _)| source.is_connected())
+            && let Some(unconnected) = self.source.replace(idle.remove(index).0)
         {
-            idle.insert(0, unconnected);
+            idle.insert(0, (unconnected, Use::Long));
         }
     }
 }

@@ -8,6 +8,8 @@ use super::{Dialect, Fault, FaultKind, Session, Statement};
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Server {
     pub is_mariadb: bool,
+    /// Whether MariaDB has its `transaction_*` variables under the older names `tx_*`.
+    pub has_tx_variables: bool,
     /// A node of a Galera cluster lags, unless a session asks it to catch up first.
     pub is_galera: bool,
 }
@@ -32,7 +34,8 @@ impl Server {
             Dialect::Sqlite => "SQLite 3.51.3",
         };
         // Some proxies pass on the "5.5.5-" that MariaDB sends to old clients.
-        if numbers(version.trim_start_matches("5.5.5-")) < numbers(minimum) {
+        let found = numbers(version.trim_start_matches("5.5.5-"));
+        if found < numbers(minimum) {
             let problem = format!("Stockroom needs {minimum} or later, and this is {version}");
             return Err(Fault::new(FaultKind::Other, problem));
         }
@@ -40,7 +43,7 @@ impl Server {
             let sql = "SHOW GLOBAL VARIABLES WHERE Variable_name = 'wsrep_on' AND Value = 'ON'";
             !session.collect(&Statement::new(sql, []).uncached(), |_| Ok(())).await?.is_empty()
         };
-        Ok(Self { is_mariadb, is_galera })
+        Ok(Self { is_mariadb, has_tx_variables: is_mariadb && found < numbers("11.1"), is_galera })
     }
 
     /// Sets up a connection that Stockroom has opened.

@@ -1,10 +1,14 @@
 //! One interface to every Diesel connection, so that the code on top is not generic.
 
+use std::any::Any;
 use std::marker::PhantomData;
+use std::num::NonZeroU32;
 use std::pin::Pin;
 
 use chrono::{DateTime, Utc};
 use diesel::QueryResult;
+use diesel::connection::TransactionDepthChange::{DecreaseDepth, IncreaseDepth};
+use diesel::connection::TransactionManagerStatus::Valid;
 use diesel::connection::{CacheSize, LoadConnection, TransactionManager};
 use diesel::deserialize;
 use diesel::result::{Error as DieselError, UnexpectedEndOfRow, UnexpectedNullError};
@@ -20,16 +24,16 @@ use super::{Dialect, Fault};
     message = "Stockroom cannot use `{Self}` as a connection",
     note = "it takes Diesel connections whose backend's feature is on: `sqlite`, `postgres` or `mysql`"
 )]
-pub trait SupportedConnection: LoadConnection<Backend: Supported> {}
+pub trait SupportedConnection: LoadConnection<Backend: Supported> + 'static {}
 
-impl<C: LoadConnection<Backend: Supported>> SupportedConnection for C {}
+impl<C: LoadConnection<Backend: Supported> + 'static> SupportedConnection for C {}
 
 pub type OnRow<'f> = dyn FnMut(&mut dyn Row) -> QueryResult<()> + Send + 'f;
 
 /// The database's answer. A blocking connection has it before it returns the future.
 pub type Reply<'a, T> = Pin<Box<dyn Future<Output = Result<T, Fault>> + Send + 'a>>;
 
-pub fn ready<'a, T: Send + 'a>(outcome: QueryResult<T>) -> Reply<'a, T> {
+fn ready<'a, T: Send + 'a>(outcome: QueryResult<T>) -> Reply<'a, T> {
     Box::pin(std::future::ready(outcome.map_err(Fault::from)))
 }
 
@@ -41,28 +45,41 @@ pub trait Session: Send {
     /// Gives the number of rows that the statement matched.
     fn execute<'a>(&'a mut self, statement: &'a Statement) -> Reply<'a, usize>;
     fn query<'a>(&'a mut self, statement: &'a Statement, on_row: &'a mut OnRow) -> Reply<'a, ()>;
-    /// Whether Diesel has a transaction open.
-    fn in_transaction(&mut self) -> Result<bool, Fault>;
+    /// Runs a statement that begins or ends a transaction or a savepoint, or restores settings.
+    fn control<'a>(&'a mut self, sql: &'a str) -> Reply<'a, ()>;
+    /// How many transactions and savepoints Diesel's manager has open.
+    fn transaction_depth(&mut self) -> Result<u32, Fault>;
+    /// Tells that manager of those that our own SQL has begun or ended.
+    fn set_transaction_depth(&mut self, depth: u32);
+    /// Call this after any query has failed. If that was after its first packet, as on a lock
+    /// timeout, MariaDB's client library waits for ever at the statement's next use. Diesel can only
+    /// drop all of its statements.
+    fn forget_statements(&mut self);
     /// Marks the connection as broken, so that its pool closes it.
     fn discard(&mut self);
+    /// The Diesel connection itself, for a host's closure.
+    fn as_any(&mut self) -> &mut dyn Any;
 
-    /// Whether it is the caller's, and not from Stockroom's pool.
+    fn in_transaction(&mut self) -> Result<bool, Fault> {
+        Ok(self.transaction_depth()? > 0)
+    }
+
+    fn origin(&self) -> Origin {
+        Origin::Caller
+    }
+
     fn is_callers(&self) -> bool {
-        true
+        self.origin() == Origin::Caller
     }
+}
 
-    /// Runs `sql`, which begins a transaction.
-    fn begin<'a>(&'a mut self, sql: &'a str) -> Reply<'a, ()> {
-        self.script(sql)
-    }
-
-    fn commit(&mut self) -> Reply<'_, ()> {
-        self.script("COMMIT")
-    }
-
-    fn roll_back(&mut self) -> Reply<'_, ()> {
-        self.script("ROLLBACK")
-    }
+/// Where a session comes from.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Origin {
+    Caller,
+    Pool,
+    /// The pool, which has left it with the settings of a round that waits for no lock.
+    SetUpForRounds,
 }
 
 impl<C: SupportedConnection> Session for C {
@@ -87,27 +104,61 @@ impl<C: SupportedConnection> Session for C {
             }
             Ok(())
         };
-        ready(read().inspect_err(|_| forget_statements(self)))
+        ready(read().inspect_err(|_| self.forget_statements()))
     }
 
-    fn in_transaction(&mut self) -> Result<bool, Fault> {
+    /// On MySQL a script takes three round trips, and a prepared statement one.
+    fn control<'a>(&'a mut self, sql: &'a str) -> Reply<'a, ()> {
+        if C::Backend::DIALECT == Dialect::Mysql {
+            let statement = Statement::new(sql, []);
+            match self
+                .execute_returning_count(&Sent { statement: &statement, in_transaction: true })
+            {
+                Err(error) if cannot_prepare(&error) => {}
+                outcome => return ready(outcome.map(drop)),
+            }
+        }
+        self.script(sql)
+    }
+
+    fn transaction_depth(&mut self) -> Result<u32, Fault> {
         let status = C::TransactionManager::transaction_manager_status_mut(self);
-        Ok(status.transaction_depth()?.is_some())
+        Ok(status.transaction_depth()?.map_or(0, NonZeroU32::get))
+    }
+
+    fn set_transaction_depth(&mut self, depth: u32) {
+        while let Ok(now) = self.transaction_depth()
+            && now != depth
+            && let Valid(state) = C::TransactionManager::transaction_manager_status_mut(self)
+        {
+            let _ = state.change_transaction_depth(if now < depth {
+                IncreaseDepth
+            } else {
+                DecreaseDepth
+            });
+        }
+    }
+
+    fn forget_statements(&mut self) {
+        if C::Backend::DIALECT == Dialect::Mysql {
+            self.set_prepared_statement_cache_size(CacheSize::Disabled);
+            self.set_prepared_statement_cache_size(CacheSize::Unbounded);
+        }
     }
 
     fn discard(&mut self) {
         C::TransactionManager::transaction_manager_status_mut(self).set_in_error();
     }
+
+    fn as_any(&mut self) -> &mut dyn Any {
+        self
+    }
 }
 
-/// Call this after any query has failed. If that was after its first packet, as on a lock timeout,
-/// MariaDB's client library waits for ever at the statement's next use. Diesel can only drop all of
-/// its statements.
-pub fn forget_statements<C: SupportedConnection>(connection: &mut C) {
-    if C::Backend::DIALECT == Dialect::Mysql {
-        connection.set_prepared_statement_cache_size(CacheSize::Disabled);
-        connection.set_prepared_statement_cache_size(CacheSize::Unbounded);
-    }
+/// MySQL prepares no savepoints, and any server may have all the statements that it allows.
+fn cannot_prepare(error: &DieselError) -> bool {
+    let text = error.to_string();
+    text.contains("max_prepared_stmt_count") || text.contains("prepared statement protocol")
 }
 
 impl dyn Session + '_ {

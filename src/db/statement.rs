@@ -9,7 +9,7 @@ use super::Dialect;
 use super::backend::Supported;
 
 /// A bound parameter. Callers' text reaches the database in no other way.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Value<'a> {
     Int(i64),
     Flag(bool),
@@ -22,6 +22,15 @@ pub enum Value<'a> {
 }
 
 impl Value<'_> {
+    /// The NULL of its type, if that type is ever bound as one.
+    pub fn null_if_possible(&self) -> Self {
+        match self {
+            Self::Text(_) => Self::Text(None),
+            Self::Bytes(_) => Self::Bytes(None),
+            other => other.clone(),
+        }
+    }
+
     /// Whether it is NULL, zero or empty.
     pub fn is_blank(&self) -> bool {
         matches!(self, Self::Int(0) | Self::Text(None | Some("")) | Self::Bytes(None))

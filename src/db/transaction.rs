@@ -106,8 +106,8 @@ where
     }
 
     fn call(&mut self, lease: &mut Lease) -> Result<T, E> {
-        let (expected, found) = (self.database.pool.connection_type, type_name::<C>());
-        let connection = lease.connection().as_any().downcast_mut();
+        let (expected, found) = (self.database.pool.connection_type.1, type_name::<C>());
+        let connection = lease.as_any().downcast_mut();
         (self.work)(connection.ok_or(Error::ConnectionMismatch { expected, found })?)
     }
 }

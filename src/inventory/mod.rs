@@ -1,5 +1,6 @@
 //! The inventory's public verbs. They validate their input, and know no SQL.
 
+mod batch_writer;
 mod cached;
 mod close;
 mod holds;
@@ -16,6 +17,7 @@ use std::sync::Arc;
 
 use smol_str::SmolStr;
 
+pub use batch_writer::BatchWriter;
 pub use cached::{CachedItem, ItemCacheBuilder, ItemCacheKey};
 pub use close::Close;
 pub use observer::Change;

@@ -9,8 +9,8 @@ use tracing::instrument::{Instrument, Instrumented};
 use tracing::{Span, debug_span};
 use uuid::Uuid;
 
-use super::InventoryRepository;
-use crate::commit::Awaited;
+use super::{BatchWriter, InventoryRepository};
+use crate::commit::{Awaited, HostRow};
 use crate::db::{RowId, Session, closure};
 use crate::limits::{MAX_REASON_BYTES, check_name, check_text};
 use crate::rules::{Answer, Command, Intent, Lines, Verb};
@@ -47,6 +47,7 @@ pub struct Request<T = Receipt> {
     key: Option<SmolStr>,
     reason: Option<SmolStr>,
     actor: Option<SmolStr>,
+    host_rows: Vec<HostRow>,
     present: fn(Answer) -> T,
 }
 
@@ -78,6 +79,7 @@ impl<T> Request<T> {
             key: None,
             reason: None,
             actor: None,
+            host_rows: Vec::new(),
             present,
         }
     }
@@ -109,12 +111,20 @@ impl<T> Request<T> {
         self
     }
 
+    /// Has `writer` store `value` in the request's commit: both happen, once, or neither does. A
+    /// request may have several values, which are written in this order. They are no part of what
+    /// its key stands for, so a replay ignores them.
+    pub fn with<V: Send + Sync + 'static>(mut self, writer: &BatchWriter<V>, value: V) -> Self {
+        self.host_rows.push(writer.row(value));
+        self
+    }
+
     /// Blocks until the request is committed, refused, or past its deadline.
     pub fn run(self) -> Result<T> {
-        let (inventory, command, present) = self.into_parts();
+        let Parts { inventory, command, host_rows, present } = self.into_parts();
         let command = command?;
         let _span = span(&command).entered();
-        inventory.shared.queue.submit(command).wait().map(present)
+        inventory.shared.queue.submit(command, host_rows).wait().map(present)
     }
 
     /// Runs the request on `connection`, so that it commits with the caller's open transaction.
@@ -130,11 +140,11 @@ impl<T> Request<T> {
     }
 
     fn run_on_session(self, session: &mut dyn Session) -> Result<T> {
-        let (inventory, command, present) = self.into_parts();
+        let Parts { inventory, command, host_rows, present } = self.into_parts();
         let command = command?;
         let _span = span(&command).entered();
         let (tenant, hold) = (command.tenant.clone(), command.intent.order.clone());
-        let (answer, has_closed_hold) = inventory.shared.queue.run_on(session, command);
+        let (answer, has_closed_hold) = inventory.shared.queue.run_on(session, command, host_rows);
         if let Some(hold) = hold {
             let row = RowId::of((tenant, &hold));
             if has_closed_hold {
@@ -157,7 +167,7 @@ impl<T> Request<T> {
         matches!(self.draft, Ok((Verb::ConfirmPart(Rest::Keep), _)))
     }
 
-    fn into_parts(self) -> (InventoryRepository, Result<Command>, fn(Answer) -> T) {
+    fn into_parts(self) -> Parts<T> {
         let lacks_key = self.key.is_none() && self.needs_callers_key();
         let command = self.draft.and_then(|(verb, lines)| {
             for (what, name) in
@@ -182,8 +192,21 @@ impl<T> Request<T> {
             })
         });
         let command = command.inspect_err(|error| telemetry::answered(Err(error)));
-        (self.inventory, command, self.present)
+        Parts {
+            inventory: self.inventory,
+            command,
+            host_rows: self.host_rows,
+            present: self.present,
+        }
     }
+}
+
+/// A request that has been validated.
+struct Parts<T> {
+    inventory: InventoryRepository,
+    command: Result<Command>,
+    host_rows: Vec<HostRow>,
+    present: fn(Answer) -> T,
 }
 
 /// Keys in the order of time land side by side in the index.
@@ -209,10 +232,10 @@ impl<T> IntoFuture for Request<T> {
             self.key = Some(generate_key());
         }
         let key = self.key.clone().unwrap_or_default();
-        let (inventory, command, present) = self.into_parts();
+        let Parts { inventory, command, host_rows, present } = self.into_parts();
         let reply = command.map(|command| {
             let span = span(&command);
-            inventory.shared.queue.submit(command).into_future().instrument(span)
+            inventory.shared.queue.submit(command, host_rows).into_future().instrument(span)
         });
         Response { key, reply, present }
     }

@@ -26,6 +26,10 @@ const ONE_STATEMENT_ITEMS: usize = 32;
 /// A division by zero.
 const SOME_GUARDS_FAILED: &str = "22012";
 
+/// An item from memory must also have the name and the settled lapses that it had.
+const UNLOCKED_GUARD: &str = "(i.tenant, i.sku, i.location) = (c.tenant, c.sku, c.location)
+    AND i.lapsed_through <= c.seen_lapsed_through";
+
 const SEEN: [&str; 6] =
     ["id", "seen_version", "seen_stock", "seen_reserved", "seen_limit", "seen_deleted"];
 
@@ -72,7 +76,7 @@ fn concat<T, const A: usize, const B: usize, const N: usize>(a: [T; A], b: [T; B
 pub enum Write {
     /// In the transaction that has locked their items.
     Locked,
-    /// In a transaction, on PostgreSQL.
+    /// In a transaction that has not.
     Unlocked,
     /// In one statement that commits by itself, if they [fit one](fits_one_statement).
     AndCommit,
@@ -82,7 +86,7 @@ pub fn fits_one_statement(changes: &Changes) -> bool {
     changes.holds.is_empty()
         && changes.returns.is_empty()
         && changes.changed_items().count() <= ONE_STATEMENT_ITEMS
-        && changes.changed_items().all(|item| item.seen.is_some())
+        && changes.changed_items().all(|item| item.seen.is_some() && item.rewound_from().is_none())
 }
 
 /// Writes `changes`, and marks their entries with `attempt`. New items get their ids.
@@ -107,7 +111,7 @@ pub async fn apply(
             outcome => drop(outcome.map_err(or_outdated)?),
         }
     } else {
-        update_items(session, &updated).await?;
+        update_items(session, &updated, write).await?;
         for insert in &inserts {
             session.execute(insert).await.map_err(or_outdated)?;
         }
@@ -125,7 +129,7 @@ fn assignments(prefix: &str) -> String {
 /// Updates the items, and appends the entries only if every guard has passed.
 ///
 /// A statement that commits by itself cannot be rolled back, so it first locks all of its rows or
-/// changes none. Its items may come from memory, so names are compared as well.
+/// changes none.
 fn update_and_insert<'a>(
     dialect: Dialect,
     updated: &[&'a ItemChange],
@@ -133,20 +137,9 @@ fn update_and_insert<'a>(
     write: Write,
 ) -> Statement<'a> {
     let alone = write == Write::AndCommit;
-    let row = |item| -> Values<17> {
-        let guarded: Values<9> = concat(seen_values(item), name_values(&item.name));
-        concat(guarded, state_values(&item.state))
-    };
-    let rows: Vec<_> = updated.iter().copied().map(row).collect();
-    let columns: [_; 17] = concat(concat::<_, 6, 3, 9>(SEEN, NAME), STATE);
-    let Statement { sql: source, mut values, .. } = batch::table(dialect, "c", &columns, &rows);
+    let (Statement { sql: source, mut values, .. }, mut guard) =
+        changed_rows(dialect, updated, write);
     let (count, set) = (|| updated.len().into(), assignments(""));
-    let mut guard =
-        format!("{GUARD} AND (i.tenant, i.sku, i.location) = (c.tenant, c.sku, c.location)");
-    if write != Write::Locked {
-        // Only a round with locks follows a clock that has been set back.
-        guard += " AND i.lapsed_through <= c.lapsed_through";
-    }
     if write != Write::Locked
         && updated.iter().any(|item| item.seen.is_some_and(|it| it.reserved > 0))
     {
@@ -193,21 +186,45 @@ fn update_and_insert<'a>(
     Statement::new(sql, values)
 }
 
-async fn update_items(session: &mut dyn Session, updated: &[&ItemChange]) -> Result<(), Fault> {
+/// The table `c` of the changes, and the condition on which each applies to its row `i`.
+fn changed_rows<'a>(
+    dialect: Dialect,
+    items: &[&'a ItemChange],
+    write: Write,
+) -> (Statement<'a>, String) {
+    let row = |item: &&'a ItemChange| -> Values<18> {
+        let checked: Values<14> = concat(seen_values(item), state_values(&item.state));
+        let lapsed_through = item.seen.unwrap_or_default().lapsed_through;
+        concat(checked, concat::<_, 3, 1, 4>(name_values(&item.name), [lapsed_through.into()]))
+    };
+    let rows: Vec<_> = items.iter().map(row).collect();
+    let columns = [&SEEN[..], &STATE, &NAME, &["seen_lapsed_through"]].concat();
+    match write {
+        // MySQL has room to cache only one form.
+        Write::Locked if dialect != Dialect::Mysql || items.len() > 1 => {
+            (batch::table(dialect, "c", &columns[..14], &rows), GUARD.to_owned())
+        }
+        _ => (batch::table(dialect, "c", &columns, &rows), format!("{GUARD} AND {UNLOCKED_GUARD}")),
+    }
+}
+
+async fn update_items(
+    session: &mut dyn Session,
+    updated: &[&ItemChange],
+    write: Write,
+) -> Result<(), Fault> {
     let dialect = session.dialect();
-    let row = |item: &&ItemChange| concat(seen_values(item), state_values(&item.state));
-    let rows: Vec<Values<14>> = updated.iter().map(row).collect();
-    for rows in batch::batches(dialect, &rows) {
-        let mut update = batch::table(dialect, "c", &concat::<_, 6, 8, 14>(SEEN, STATE), rows);
+    for rows in batch::batches(dialect, updated) {
+        let (mut update, guard) = changed_rows(dialect, rows, write);
         let changes = &update.sql;
         update.sql = match dialect {
             Dialect::Mysql => format!(
                 "UPDATE {changes} STRAIGHT_JOIN stockroom_items i FORCE INDEX (PRIMARY)
-                 SET {} WHERE {GUARD}",
+                 SET {} WHERE {guard}",
                 assignments("i.")
             ),
             _ => format!(
-                "UPDATE stockroom_items AS i SET {} FROM {changes} WHERE {GUARD}",
+                "UPDATE stockroom_items AS i SET {} FROM {changes} WHERE {guard}",
                 assignments("")
             ),
         };

@@ -10,7 +10,7 @@ use crate::db::{Dialect, Fault, Lock, OnRow, Row, Session, Statement, Value, unr
 use crate::rules::{Changes, ItemState, KeyRecord, NewEntry, TenantItem, TenantKey};
 use crate::{Entry, EntryKind, History, ItemKey};
 
-const COLUMNS: [&str; 15] = [
+const COLUMNS: [&str; 16] = [
     "item_id",
     "version",
     "stock_change",
@@ -18,6 +18,7 @@ const COLUMNS: [&str; 15] = [
     "kind",
     "request_key",
     "fingerprint",
+    "attempt",
     "line",
     "tenant",
     "reserved_change",
@@ -28,9 +29,8 @@ const COLUMNS: [&str; 15] = [
     "actor",
 ];
 
-/// Where an insert may stop if the rest is blank. Binding values is much of an order's cost, but
-/// each width is another set of prepared statements.
-const WIDTHS: [usize; 3] = [7, 9, 13];
+/// The columns from this one on have a blank default.
+const FIRST_OPTIONAL: usize = 8;
 
 /// The statements that append the round's entries. PostgreSQL needs only one.
 pub(super) fn inserts<'a>(
@@ -38,20 +38,26 @@ pub(super) fn inserts<'a>(
     changes: &'a Changes,
     attempt: i64,
 ) -> Vec<Statement<'a>> {
-    let rows: Vec<_> = changes.entries.iter().map(|entry| values(changes, entry)).collect();
-    let insert = |rows: &[Values<'a, 15>]| {
-        let suffices =
-            |width: &usize| rows.iter().all(|row| row[*width..].iter().all(Value::is_blank));
-        let is_cached_on_mysql = dialect == Dialect::Mysql && rows.len() == 1;
-        let width = WIDTHS.into_iter().find(suffices).filter(|_| !is_cached_on_mysql);
-        let (columns, attempt) =
-            (&COLUMNS[..width.unwrap_or(COLUMNS.len())], ("attempt", attempt.into()));
-        batch::insert_statement(dialect, "stockroom_ledger", columns, rows, Some(attempt))
-    };
+    let mut rows: Vec<_> =
+        changes.entries.iter().map(|entry| values(changes, entry, attempt)).collect();
+    // Binding values is much of an order's cost, so columns that are blank throughout are left out.
+    // MySQL has room to cache only one form.
+    let (mut columns, mut width) = (COLUMNS, COLUMNS.len());
+    if dialect != Dialect::Mysql || rows.len() > 1 {
+        for index in (FIRST_OPTIONAL..COLUMNS.len()).rev() {
+            if rows.iter().all(|row| row[index].is_blank()) {
+                width -= 1;
+                columns.swap(index, width);
+                rows.iter_mut().for_each(|row| row.swap(index, width));
+            }
+        }
+    }
+    let insert =
+        |rows| batch::insert_statement(dialect, "stockroom_ledger", &columns[..width], rows);
     batch::batches(dialect, &rows).into_iter().map(insert).collect()
 }
 
-fn values<'a>(changes: &'a Changes, entry: &'a NewEntry) -> Values<'a, 15> {
+fn values<'a>(changes: &'a Changes, entry: &'a NewEntry, attempt: i64) -> Values<'a, 16> {
     let (item, (key, fingerprint)) = (&changes.items[entry.slot], entry.key.unzip());
     [
         item.state.id.into(),
@@ -61,6 +67,7 @@ fn values<'a>(changes: &'a Changes, entry: &'a NewEntry) -> Values<'a, 15> {
         entry.kind.as_str().into(),
         key.map(|key| key.as_str()).into(),
         Value::Bytes(fingerprint.map(|fingerprint| fingerprint.as_slice())),
+        attempt.into(),
         entry.line.into(),
         item.name.tenant.as_str().into(),
         entry.reserved_change.into(),

@@ -92,9 +92,15 @@ async fn read_items(
     let mut facts = Facts::default();
     facts.items.reserve(names.len());
     let found = if plan.locking == Locking::None {
+        // Only PostgreSQL's write can check that no hold has lapsed since.
+        let checks_lapses = view.session.dialect().writes_in_one_statement();
+        let recall = |name| {
+            let state = plan.trusts_memory().then(|| view.memory.states.get(name))??;
+            (checks_lapses || state.reserved == 0).then_some(state)
+        };
         let mut unknown = Vec::new();
         for name in names {
-            match plan.trusts_memory().then(|| view.memory.states.get(name)).flatten() {
+            match recall(name) {
                 Some(state) => drop(facts.items.insert(name.clone(), state)),
                 None => unknown.push(name.clone()),
             }

@@ -22,9 +22,7 @@ impl<T: Versioned> Connection<'_, T> {
     fn table(&mut self) -> &mut dyn ConnectionFor<T> {
         match self {
             Self::Callers(connection) => *connection,
-            Self::Pooled(lease, cast) => {
-                cast(lease.connection().as_any()).expect("the cast has worked before")
-            }
+            Self::Pooled(lease, cast) => cast(lease.as_any()).expect("the cast has worked before"),
         }
     }
 

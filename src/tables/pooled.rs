@@ -9,7 +9,7 @@ use super::shared_transaction::SharedTransaction;
 use super::verbs::{Answer, Verb};
 use super::{Request, Versioned};
 use crate::Error;
-use crate::db::{Database, Fault, FaultKind, RowId, RowQueue, Turn, Use};
+use crate::db::{Database, Fault, FaultKind, RowId, RowQueue, Session, Turn, Use};
 
 /// What the repositories of the host's tables on one pool share.
 pub struct Tables {
@@ -99,10 +99,9 @@ impl<T: Versioned, V: Verb<T>> Request<T, V> {
     ) -> Result<Answer<T, V>, Fault> {
         let (database, SharedTransaction { lease, uncommitted, .. }) =
             (&*self.tables.database, shared);
-        let Some(cast) = T::CASTS.iter().find(|cast| cast(lease.connection().as_any()).is_some())
-        else {
+        let Some(cast) = T::CASTS.iter().find(|cast| cast(lease.as_any()).is_some()) else {
             return Ok(Err(Error::ConnectionMismatch {
-                expected: database.pool.connection_type,
+                expected: database.pool.connection_type.1,
                 found: "a model that is declared for other connections",
             }));
         };

@@ -17,7 +17,7 @@ use diesel::{AsChangeset, Column, Insertable, QueryResult, Selectable, Table, ds
 use super::Versioned;
 use super::changeset::Assignments;
 use crate::SupportedConnection;
-use crate::db::{Dialect, Fault, Lock, Session, forget_statements};
+use crate::db::{Dialect, Fault, Lock, Session};
 use Part::{Fragment, Name, Number, Text};
 
 /// A Diesel connection that can store the model `T`: plain, pooled or wrapped.
@@ -84,7 +84,7 @@ where
             let row = rows.next().transpose()?.map(|row| T::build_from_row(&row));
             row.transpose().map_err(diesel::result::Error::DeserializationError)
         };
-        Ok(read().inspect_err(|_| forget_statements(self))?)
+        Ok(read().inspect_err(|_| self.forget_statements())?)
     }
 
     fn insert_row(&mut self, row: &T) -> Result<(), Fault> {

@@ -7,7 +7,7 @@
 use std::collections::HashSet;
 use std::io::{self, Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, Weak, mpsc};
 use std::thread;
 use std::time::Duration;
@@ -46,6 +46,7 @@ pub struct Proxy {
 #[derive(Default)]
 struct Shared {
     round_trip: Duration,
+    round_trips: AtomicUsize,
     state: Mutex<State>,
 }
 
@@ -73,7 +74,7 @@ impl Proxy {
         let proxy = Self {
             url: url.replacen(host_and_port(url), &address.to_string(), 1),
             address,
-            shared: Arc::new(Shared { round_trip, state }),
+            shared: Arc::new(Shared { round_trip, round_trips: AtomicUsize::new(0), state }),
         };
         proxy.redirect(url);
         let shared = proxy.shared.clone();
@@ -90,6 +91,11 @@ impl Proxy {
     /// Sends new connections to the server at `url`.
     pub fn redirect(&self, url: &str) {
         self.shared.state().server = host_and_port(url).to_owned();
+    }
+
+    /// How many exchanges there have been, on all connections.
+    pub fn round_trips(&self) -> usize {
+        self.shared.round_trips.load(SeqCst)
     }
 
     /// Harms the next connection that commits. The receiver hears when that has happened.
@@ -152,6 +158,7 @@ impl Shared {
             thawed: Condvar::new(),
             answered: AtomicBool::new(true),
             committing: AtomicBool::new(false),
+            commits: Mutex::default(),
         });
         let mut state = self.state();
         state.links.retain(|link| link.strong_count() > 0);
@@ -169,14 +176,17 @@ impl Shared {
     }
 
     fn requests(&self, link: &Link) -> io::Result<()> {
-        let (mut buffer, mut commits) = (vec![0; 1 << 16], Commits::default());
+        let mut buffer = vec![0; 1 << 16];
         while let read @ 1.. = (&link.client).read(&mut buffer)? {
             // A long request comes in pieces, and only the first is delayed or examined.
-            let is_first = link.answered.swap(false, SeqCst);
+            // MySQL's closing of a statement gets no answer, and so is no round trip.
+            let is_unanswered = buffer[..read].starts_with(&[5, 0, 0, 0, 0x19]) && read == 9;
+            let is_first = !is_unanswered && link.answered.swap(false, SeqCst);
             if is_first {
+                self.round_trips.fetch_add(1, SeqCst);
                 thread::sleep(self.round_trip);
             }
-            let is_commit = is_first && commits.is_next(&buffer[..read]);
+            let is_commit = is_first && link.commits.lock().unwrap().is_next(&buffer[..read]);
             if is_commit {
                 self.spring(Moment::BeforeCommit, link);
                 link.committing.store(true, SeqCst);
@@ -193,6 +203,7 @@ impl Shared {
     fn replies(&self, link: &Link) -> io::Result<()> {
         let mut buffer = vec![0; 1 << 16];
         while let read @ 1.. = (&link.server).read(&mut buffer)? {
+            link.commits.lock().unwrap().note_reply(&buffer[..read]);
             if link.committing.swap(false, SeqCst) {
                 // The reply may have overtaken the other thread.
                 self.spring(Moment::DuringCommit, link);
@@ -222,6 +233,7 @@ struct Link {
     /// Whether the server has spoken since the client did.
     answered: AtomicBool,
     committing: AtomicBool,
+    commits: Mutex<Commits>,
 }
 
 impl Link {
@@ -252,18 +264,36 @@ impl Link {
     }
 }
 
-/// Picks out the requests that commit: `COMMIT`, and a PostgreSQL write outside a transaction.
+/// Picks out the requests that commit: `COMMIT` as text or as MySQL's prepared statement, and a
+/// PostgreSQL write outside a transaction.
 #[derive(Default)]
 struct Commits {
     in_transaction: bool,
     /// The names of the prepared statements that write.
     writes: HashSet<Vec<u8>>,
+    /// Whether MySQL's next reply gives the id of a `COMMIT`, and the last such id.
+    awaits_id: bool,
+    commit_id: Vec<u8>,
 }
 
 impl Commits {
-    fn is_next(&mut self, request: &[u8]) -> bool {
+    fn is_next(&mut self, mut request: &[u8]) -> bool {
+        const PREPARE: u8 = 0x16;
+        const EXECUTE: u8 = 0x17;
+        // MySQL does not answer the closing of a statement, so the next request may come with it.
+        while request.starts_with(&[5, 0, 0, 0, 0x19]) && request.len() > 9 {
+            request = &request[9..];
+        }
         // Both protocols put five bytes before a statement's text, or before PostgreSQL's names.
         let (kind, body) = (request[0], request.get(5..).unwrap_or_default());
+        match request.get(3..5) {
+            Some([0, PREPARE]) if body.starts_with(b"COMMIT") => {
+                self.awaits_id = true;
+                return false;
+            }
+            Some([0, EXECUTE]) if body.get(..4) == Some(&self.commit_id) => return true,
+            _ => {}
+        }
         let name = |index| body.split(|&byte| byte == 0).nth(index).unwrap_or_default();
         if body.starts_with(b"COMMIT") || body.starts_with(b"ROLLBACK\0") {
             self.in_transaction = false;
@@ -277,5 +307,11 @@ impl Commits {
             }
         }
         kind == b'B' && !self.in_transaction && self.writes.contains(name(1))
+    }
+
+    fn note_reply(&mut self, reply: &[u8]) {
+        if std::mem::take(&mut self.awaits_id) {
+            self.commit_id = reply.get(5..9).unwrap_or_default().to_vec();
+        }
     }
 }

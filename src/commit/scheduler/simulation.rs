@@ -145,7 +145,7 @@ impl World {
                 self.locked_until[item].max(self.now + self.rng.u64(..longest));
         }
         for item in (0..ITEMS).filter(|item| self.locked_until[*item] > self.now) {
-            self.impeded_at[item] = Some(self.now);
+            self.impeded_at[item] = self.impeded_at[item].max(Some(self.now));
         }
         let is_flood = self.is_harsh && self.now % 5000 < 100;
         for _ in 0..if is_flood { 20 } else { 0 } {

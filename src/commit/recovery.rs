@@ -52,7 +52,7 @@ pub struct Failure {
 pub enum Stage {
     Read,
     Write,
-    /// One of the calls must be left out: it has timed out, or its host's rows have failed.
+    /// The round gave up by itself: a call must be left out, or it cannot follow the round ahead.
     Withdrawn,
 }
 

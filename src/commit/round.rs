@@ -8,6 +8,7 @@ use foldhash::HashMap;
 
 use super::Context;
 use super::call::{Call, SentCommit};
+use super::forecast::{Leader, Overlap};
 use super::host_rows::{self, Applied, Written};
 use super::recovery::{Failure, Stage, Strategy};
 use crate::db::{Fault, FaultKind, Guard, RowId, Scope, Session};
@@ -54,6 +55,9 @@ pub struct Round<'r> {
     calls: &'r [&'r Call],
     /// The round turns on the reading of keys if it finds that it needs them.
     strategy: &'r mut Strategy,
+    overlap: Overlap<'r>,
+    /// Set once another round may follow this one.
+    leader: Option<Leader>,
     /// `None` until a transaction has begun.
     scope: Option<Scope>,
     stage: Stage,
@@ -68,7 +72,23 @@ impl<'r> Round<'r> {
         calls: &'r [&'r Call],
         strategy: &'r mut Strategy,
     ) -> Self {
-        Self { context, session, calls, strategy, scope: None, stage: Stage::Read, sent: None }
+        let (overlap, stage) = (Overlap::default(), Stage::Read);
+        Self {
+            context,
+            session,
+            calls,
+            strategy,
+            overlap,
+            leader: None,
+            scope: None,
+            stage,
+            sent: None,
+        }
+    }
+
+    /// For a round that trusts memory.
+    pub fn overlapping(self, overlap: Overlap<'r>) -> Self {
+        Self { overlap, ..self }
     }
 
     pub async fn run(mut self) -> Result<Decided, Failure> {
@@ -81,6 +101,7 @@ impl<'r> Round<'r> {
             }
             Failure { fault, stage: self.stage, scope }
         })?;
+        self.leader.take().into_iter().for_each(Leader::committed);
         if self.sent.is_some() {
             telemetry::commit(started.elapsed());
         }
@@ -101,6 +122,7 @@ impl<'r> Round<'r> {
         if self.strategy.read.trusts_memory()
             && self.session.dialect().writes_in_one_statement()
             && !has_host_rows
+            && self.overlap.leader.is_none()
         {
             from_memory = self.decide().await?;
         }
@@ -110,8 +132,12 @@ impl<'r> Round<'r> {
             if !decision.changes.is_empty() {
                 let attempt = fastrand::i64(..);
                 self.note_commit(&decision, attempt)?;
-                let written =
-                    storage::apply(self.session, &mut decision.changes, attempt, Write::AndCommit);
+                let written = storage::apply(
+                    self.session,
+                    &mut decision.changes,
+                    Some(attempt),
+                    Write::AndCommit,
+                );
                 written.await.map_err(Fault::at_commit)?;
             }
             return Ok(decision);
@@ -160,7 +186,15 @@ impl<'r> Round<'r> {
             Write::Locked
         };
         let attempt = fastrand::i64(..);
-        storage::apply(self.session, &mut decision.changes, attempt, write).await?;
+        let mut entries = Some(attempt);
+        if let Some(leader) = self.overlap.leader {
+            storage::append_entries(self.session, &decision.changes, attempt).await?;
+            entries = None;
+            if !leader.wait() {
+                return Err(self.withdraw("the round ahead has failed"));
+            }
+        }
+        storage::apply(self.session, &mut decision.changes, entries, write).await?;
         self.write_host_rows(&decision.verdicts).await?;
         self.note_commit(&decision, attempt)?;
         Ok(decision)
@@ -186,15 +220,21 @@ impl<'r> Round<'r> {
             Written::Rejected(rejected) => self.strategy.rejected.extend(rejected),
             Written::NeedsSavepoint => self.strategy.expects_bad_rows = true,
         }
+        Err(self.withdraw("a neighbour's row has failed"))
+    }
+
+    fn withdraw(&mut self, reason: &'static str) -> Fault {
         self.stage = Stage::Withdrawn;
-        Err(Fault::new(FaultKind::Conflict, "a neighbour's row has failed"))
+        Fault::new(FaultKind::Conflict, reason)
     }
 
     /// Gives `None`, and asks for the keys to be read, if the commit would not prove the verdicts.
     async fn decide(&mut self) -> Result<Option<Decision<'r>>, Fault> {
         let Context { database, memory, .. } = self.context;
         let needs: Vec<_> = self.calls.iter().map(|call| call.command.needs()).collect();
-        let mut view = View { session: self.session, scope: self.scope, database, memory };
+        let expected = self.overlap.leader.map(|leader| &leader.items);
+        let mut view =
+            View { session: self.session, scope: self.scope, database, memory, expected };
         let facts = storage::load(&mut view, &needs, self.strategy.read).await?;
 
         // A wait for a row may outlast some of the deadlines.
@@ -205,7 +245,15 @@ impl<'r> Round<'r> {
             rules::decide(facts, &Vec::from_iter(live.iter().flatten().copied()));
         if !self.strategy.read.keys && !verdicts.iter().all(Verdict::is_proved_by_commit) {
             self.strategy.read.keys = true;
-            return Ok(None);
+            return match self.overlap.leader {
+                Some(_) => {
+                    Err(self.withdraw("a refusal or a replay must wait for the round ahead"))
+                }
+                None => Ok(None),
+            };
+        }
+        if let Some(publish) = self.overlap.publish.filter(|_| self.strategy.read.trusts_memory()) {
+            publish(self.leader.insert(Leader::new(&changes)).0.clone());
         }
         let mut verdicts = verdicts.into_iter();
         let verdicts = live.iter().map(|command| command.and_then(|_| verdicts.next())).collect();
@@ -232,10 +280,8 @@ impl<'r> Round<'r> {
                 may_send &= call.may_send(sent, !answer.receipt.replayed);
             }
         }
-        self.stage = if may_send { Stage::Write } else { Stage::Withdrawn };
-        may_send
-            .then_some(())
-            .ok_or_else(|| Fault::new(FaultKind::Conflict, "a call has timed out"))
+        self.stage = Stage::Write;
+        if may_send { Ok(()) } else { Err(self.withdraw("a call has timed out")) }
     }
 
     fn settle_doubts(&self, verdicts: &mut [Option<Verdict>], changes: &Changes) {

@@ -10,7 +10,7 @@ use std::time::Instant;
 
 use futures_lite::future;
 use futures_timer::Delay;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 
 use super::{Drained, InFlight};
 use crate::{Error, Result};
@@ -97,16 +97,25 @@ impl Threads {
         work: impl FnOnce() -> T + Send + 'static,
     ) -> Result<T> {
         let (task, outcome) = task(deadline, |()| work());
-        let _ = self.start(task, ());
+        let _ = self.start(task, (), |()| {});
         outcome.await
     }
 
-    /// Gives `argument` back if the task has been withdrawn, or is turned away.
-    pub fn start<A: Send + 'static>(&self, task: Task<A>, argument: A) -> Result<(), A> {
+    /// Gives `argument` back if the task has been withdrawn, or is turned away. If it must wait for
+    /// a thread, `before_waiting` gets it first.
+    pub fn start<A: Send + 'static>(
+        &self,
+        task: Task<A>,
+        mut argument: A,
+        before_waiting: fn(&mut A),
+    ) -> Result<(), A> {
         if task.0.lock().is_none() {
             return Err(argument);
         }
         let mut state = self.0.state.lock();
+        if state.free_threads == 0 {
+            MutexGuard::unlocked(&mut state, || before_waiting(&mut argument));
+        }
         if state.waiting.len() >= self.0.queue_size {
             drop(state);
             task.take().into_iter().for_each(|work| work(Err(Error::Overloaded { key: None })));

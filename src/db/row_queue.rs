@@ -55,13 +55,13 @@ impl<P: Send + 'static> RowQueue<P> {
         Ok(Place { receiver, turn: None })
     }
 
-    /// Calls `wake` with the turn, on this thread or on the one that passes it on.
+    /// Calls `wake` with the turn and any payload, on this thread or on the one that passes it on.
     pub fn join_with(
         &self,
         row: RowId,
         wake: impl FnOnce(Turn<P>) -> Result<(), Turn<P>> + Send + 'static,
     ) -> Result<()> {
-        self.push(row, Waiter { wake: Box::new(wake), takes_payload: false })
+        self.push(row, Waiter { wake: Box::new(wake), takes_payload: true })
     }
 
     fn push(&self, row: RowId, waiter: Waiter<P>) -> Result<()> {

@@ -31,8 +31,7 @@ impl Tables {
 pub struct Writer {
     /// Kept from one attempt to the next, unless it was passed on.
     pub turn: Option<Turn<SharedTransaction>>,
-    /// Only a blocked thread is sure to take a transaction over at once. And after a shared commit
-    /// fails, each writer retries alone, so that it gets its own error.
+    /// After a shared commit fails, each writer retries alone, so that it gets its own error.
     pub shares: bool,
 }
 

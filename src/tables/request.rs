@@ -8,17 +8,18 @@ use std::sync::Arc;
 
 use super::attempt::{Attempt, Connection, Uncommitted};
 use super::pooled::Writer;
+use super::shared_transaction::SharedTransaction;
 use super::verbs::{Answer, Modify, Touch, Verb};
 use super::{ConnectionFor, Tables, Versioned};
-use crate::db::{Dialect, Fault, FaultKind, Scope, closure, offload};
+use crate::db::{Dialect, Fault, FaultKind, Scope, Turn, closure, offload};
 use crate::{Error, Result, telemetry};
 
 /// A call on one row, which does nothing until it is finished, in one of three ways.
 ///
 /// | Finish with | It runs | It commits |
 /// |---|---|---|
-/// | [`run`](Self::run) | on the caller's thread and a pooled connection | with the row's other blocked writers |
-/// | `.await` | on another thread, and to its end once it has started | by itself |
+/// | [`run`](Self::run) | on the caller's thread and a pooled connection | with the row's other waiting writers |
+/// | `.await` | on another thread, and to its end once it has started | the same |
 /// | [`run_on`](Self::run_on) | on the caller's thread and connection | with the caller's transaction |
 ///
 /// Rows have no idempotency key, so a write whose commit goes unanswered is never tried again. It
@@ -122,18 +123,24 @@ where
         let answer = async move {
             let (tables, row) = (self.tables.clone(), self.row());
             let deadline = tables.database.deadline();
-            let work = move |turn| self.on_pool(Writer { turn, shares: false }, deadline);
+            let work = move |turn| self.on_pool(Writer { turn, shares: true }, deadline);
             if !V::WRITES {
                 return tables.database.read_threads.run(deadline, || work(None)).await?;
             }
             // It gets a thread only with its turn, so a hot row takes none from the other rows.
             let (task, outcome) = offload::task(deadline, |turn| work(Some(turn)));
             let threads = tables.database.write_threads.clone();
-            tables.writers.join_with(row, move |turn| threads.start(task, turn))?;
+            tables.writers.join_with(row, move |turn| threads.start(task, turn, commit_early))?;
             outcome.await?
         };
         Box::pin(async move { reported(answer.await) })
     }
+}
+
+/// A shared transaction must not wait for a thread, as its writers may hold them all.
+fn commit_early(turn: &mut Turn<SharedTransaction>) {
+    // Its writers hear the outcome.
+    let _ = turn.payload.take().map(SharedTransaction::commit);
 }
 
 impl<T: Versioned, V> fmt::Debug for Request<T, V> {

@@ -41,7 +41,7 @@ impl SharedTransaction {
         }
     }
 
-    fn commit(mut self) -> Result<(), Fault> {
+    pub fn commit(mut self) -> Result<(), Fault> {
         let committed = self.uncommitted.finish(&mut self.lease, Ok(()));
         let committed = committed.map_err(|fault| self.lease.diagnose(fault));
         let waiting = mem::take(&mut self.waiting);

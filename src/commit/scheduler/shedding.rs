@@ -31,11 +31,8 @@ impl<C: Clone> Scheduler<C> {
             None if entry.was_free && free < waiting => (entry.job.tenant, false),
             None => return Err(()),
         };
-        let latest = self.tenants[&tenant].entries.iter().enumerate().rev().take(CANDIDATES);
-        // A call that has failed may be in doubt, and could not be told "nothing was written".
-        let mut candidates =
-            latest.filter(|(_, it)| it.paused_until.is_none() && (takes_any || !it.was_free));
-        let (place, _) = candidates.next().ok_or(())?;
+        let mut latest = self.tenants[&tenant].entries.iter().enumerate().rev().take(CANDIDATES);
+        let (place, _) = latest.find(|(_, it)| takes_any || !it.was_free).ok_or(())?;
         let mut evicted = Vec::new();
         self.dequeue(tenant, &[place], &mut evicted);
         self.has_work = true;

@@ -81,7 +81,7 @@ impl<'b> BatchRun<'b> {
         }
     }
 
-    /// Measures the holds that the scheduler knew nothing of, and says whether it must think again.
+    /// Measures the holds that the scheduler knew nothing of, and says whether they make the batch too large.
     fn is_too_large(&mut self) -> bool {
         let calls = &self.batch.calls;
         let unknown: Vec<_> = calls.iter().filter(|call| call.hold_size.get().is_none()).collect();
@@ -126,7 +126,7 @@ impl<'b> BatchRun<'b> {
         let purpose = if matches!(self.batch.class, Class::Plain | Class::Alone) {
             Use::Round
         } else {
-            Use::Long
+            Use::SlowRound
         };
         let lease =
             database.pool.get(purpose, Instant::now() + connection_wait(&database.settings));

@@ -1,5 +1,6 @@
 //! One caller's request, from its arrival to its one answer.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
@@ -109,9 +110,9 @@ impl Call {
                 let is_own = |(commit, makes_change): &(Arc<SentCommit>, bool)| {
                     *makes_change && Some(commit.attempt) == *made_by
                 };
-                receipt.replayed = !commits.iter().any(is_own);
-                // The change has been made, so no other commit can make it.
-                commits.clear();
+                // No other commit can make the change now. If it is ours, no error may be reported.
+                commits.retain(is_own);
+                receipt.replayed = commits.is_empty();
             }
             Verdict::Refused(Error::KeyReused { .. }) => commits.clear(),
             // Had such a commit happened, the call would have found its key.
@@ -165,6 +166,14 @@ impl Call {
         telemetry::answered(outcome.as_ref().map(|answer| answer.receipt.replayed));
         // The caller may have dropped its future.
         let _ = reply.send(outcome);
+    }
+}
+
+impl Drop for Call {
+    fn drop(&mut self) {
+        // The last reference may be a worker's, which a panic in the host's value must not end.
+        let rows = std::mem::take(&mut self.host_rows);
+        let _ = catch_unwind(AssertUnwindSafe(|| drop(rows)));
     }
 }
 

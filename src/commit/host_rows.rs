@@ -6,13 +6,11 @@ use std::sync::Arc;
 
 use diesel::QueryResult;
 
-use crate::db::{Dialect, Fault, FaultKind, Session};
+use crate::db::{Fault, FaultKind, Fence, Parts, Session};
 use crate::{Error, Receipt, Result};
 
 /// Rows of 30 columns then stay within every backend's limit on parameters.
 const MAX_BATCH: usize = 1024;
-
-const RELEASE: &str = "RELEASE SAVEPOINT stockroom_rows";
 
 /// A `BatchWriter`, with its types erased.
 pub trait Writer: Send + Sync {
@@ -58,24 +56,31 @@ pub async fn write(
     applied: &[Applied<'_>],
     expects_failures: bool,
 ) -> Result<Written, Fault> {
-    // Elsewhere only a savepoint can show that the transaction is still there.
-    let has_savepoint = expects_failures || session.dialect() != Dialect::Postgres;
-    if has_savepoint {
-        session.control("SAVEPOINT stockroom_rows").await?;
-    }
-    let check = if has_savepoint { RELEASE } else { "SELECT 1" };
-    match try_rows(session, applied, check).await? {
-        Ok(()) => Ok(Written::All),
-        Err(fault) if applied.len() == 1 => Ok(Written::Rejected(vec![(applied[0].index, fault)])),
-        Err(_) if !has_savepoint => Ok(Written::NeedsSavepoint),
-        Err(_) => search(session, applied).await,
+    let fence = Fence::begin(session, expects_failures).await?;
+    let outcome = match call_writers(session, applied) {
+        Ok(()) => fence.end(session).await,
+        failure => failure,
+    };
+    let Err(fault) = own_fault(outcome)? else { return Ok(Written::All) };
+    let parts = fence.restart(session).await?;
+    let rejected = match (applied, parts) {
+        ([only], _) => vec![(only.index, fault)],
+        (_, Some(parts)) => search(session, applied, &parts).await?,
+        (_, None) => return Ok(Written::NeedsSavepoint),
+    };
+    match rejected.is_empty() {
+        // Each part has passed.
+        true => fence.end(session).await.map(|()| Written::All),
+        false => Ok(Written::Rejected(rejected)),
     }
 }
 
 /// A binary search for each failure in turn. Rows that pass stay, as a later one may clash with them.
-async fn search(session: &mut dyn Session, applied: &[Applied<'_>]) -> Result<Written, Fault> {
-    const KEEP: &str = "SAVEPOINT stockroom_part";
-    session.script(&format!("ROLLBACK TO stockroom_rows; {KEEP}")).await?;
+async fn search(
+    session: &mut dyn Session,
+    applied: &[Applied<'_>],
+    parts: &Parts,
+) -> Result<Vec<(usize, Fault)>, Fault> {
     let (mut rejected, mut start) = (Vec::new(), 0);
     // A failure lies before this index.
     let mut failure_before = Some(applied.len());
@@ -86,9 +91,12 @@ async fn search(session: &mut dyn Session, applied: &[Applied<'_>]) -> Result<Wr
             None => start / rejected.len().max(1),
         };
         let end = applied.len().min(start + size.max(1));
-        let outcome = try_rows(session, &applied[start..end], KEEP).await?;
+        let outcome = own_fault(match call_writers(session, &applied[start..end]) {
+            Ok(()) => parts.keep(session).await,
+            failure => failure,
+        })?;
         if outcome.is_err() {
-            session.script("ROLLBACK TO stockroom_part").await?;
+            parts.undo(session).await?;
         }
         (start, failure_before) = match outcome {
             Ok(()) => (end, failure_before.filter(|before| *before > end)),
@@ -99,27 +107,13 @@ async fn search(session: &mut dyn Session, applied: &[Applied<'_>]) -> Result<Wr
             }
         };
     }
-    if rejected.is_empty() {
-        // Each part has passed, but the check of the whole has yet to.
-        session.control(RELEASE).await?;
-        return Ok(Written::All);
-    }
-    Ok(Written::Rejected(rejected))
+    Ok(rejected)
 }
 
-/// Writes the rows, and then runs `check`, which fails if a writer has swallowed an error that
-/// ended the transaction. The inner error is the rows' own. The outer one may pass, and is the round's.
-async fn try_rows(
-    session: &mut dyn Session,
-    applied: &[Applied<'_>],
-    check: &'static str,
-) -> Result<Result<(), Fault>, Fault> {
-    let outcome = match call_writers(session, applied) {
-        Ok(()) => session.control(check).await,
-        failure => failure,
-    };
+/// The inner error is the rows' own. The outer one is the round's, and may pass.
+fn own_fault(outcome: Result<(), Fault>) -> Result<Result<(), Fault>, Fault> {
     match outcome {
-        Err(fault) if fault.is_transient() => Err(fault),
+        Err(fault) if fault.is_transient() || fault.kind == FaultKind::InDoubt => Err(fault),
         // A duplicate among the host's rows is no repeated key.
         outcome => Ok(outcome.map_err(|fault| fault.becomes(FaultKind::Other))),
     }
@@ -140,16 +134,14 @@ fn call_writers(session: &mut dyn Session, applied: &[Applied]) -> Result<(), Fa
             batches[earliest].1.push((*receipt, &**value as &dyn Any));
         }
     }
-    // Diesel must know of the transaction, so that one that a writer begins is a savepoint.
-    let depth = session.transaction_depth()?;
-    session.set_transaction_depth(depth.max(1));
-    let outcome = catch_unwind(AssertUnwindSafe(|| {
+    let outcome = Fence::run(session, |session| {
         let mut parts = batches
             .iter()
             .flat_map(|(writer, rows)| rows.chunks(MAX_BATCH).map(move |part| (writer, part)));
-        parts.try_for_each(|(writer, part)| writer.write(session.as_any(), part))
-    }));
-    session.set_transaction_depth(depth);
+        catch_unwind(AssertUnwindSafe(|| {
+            parts.try_for_each(|(writer, part)| writer.write(session.as_any(), part))
+        }))
+    })?;
     match outcome {
         Ok(written) => Ok(written.inspect_err(|_| session.forget_statements())?),
         Err(panic) => {

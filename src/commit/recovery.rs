@@ -4,7 +4,7 @@ use crate::db::{Fault, FaultKind, Scope, Wait};
 use crate::storage::{Locking, ReadPlan};
 
 /// Attempts in a row, without a pause. A round can meet a lost guard, a taken key and a bad row.
-const ATTEMPTS: u32 = 6;
+const ATTEMPTS: usize = 6;
 
 /// After this many pauses, a fault that usually passes is suspected of being one call's.
 const SUSPECT_AFTER: u32 = 3;
@@ -24,7 +24,7 @@ pub struct Strategy {
     /// The calls whose rows have failed, by their indexes. Later attempts leave them out.
     pub rejected: Vec<(usize, Fault)>,
     /// The attempts so far, since the last pause.
-    pub attempts: u32,
+    pub attempts: usize,
 }
 
 impl Strategy {
@@ -81,13 +81,14 @@ pub fn next_step(
     };
 
     strategy.attempts += 1;
-    let may_retry = strategy.attempts < ATTEMPTS;
+    // An attempt that has rejected a call has made progress.
+    let may_retry = strategy.attempts < ATTEMPTS + strategy.rejected.len();
     let is_hosts = failure.scope == Scope::Savepoint;
     let every = |count| {
         if pauses % count == count - 1 { Next::Isolate { may_pass: true } } else { Next::Pause }
     };
     match (failure.fault.kind, failure.stage) {
-        (_, Stage::Withdrawn) => {
+        (Conflict, Stage::Withdrawn) => {
             if may_retry {
                 Next::Retry
             } else {
@@ -107,6 +108,8 @@ pub fn next_step(
         (Duplicate, _) if is_hosts => Next::Fail(Restart),
         // A SQLite transaction that has read cannot get the lock by waiting.
         (LockTimeout, _) if is_hosts && !has_row_locks => Next::Fail(Restart),
+        // A writer has ended the host's transaction, which is not ours to settle.
+        (InDoubt, _) if is_hosts => Next::Fail(Restart),
         (kind, _) if is_hosts => Next::Fail(kind),
         (NoSchema, _) => Next::Fail(NoSchema),
         (Duplicate | Other, _) => Next::Isolate { may_pass: false },
@@ -115,7 +118,7 @@ pub fn next_step(
             strategy.expects_duplicates = true;
             Next::Isolate { may_pass: true }
         }
-        (LockTimeout, _) | (Disconnected, Stage::Read) => Next::Pause,
+        (LockTimeout, _) | (Disconnected, Stage::Read | Stage::Withdrawn) => Next::Pause,
         (Conflict | InDoubt | Disconnected, _) => every(SUSPECT_AFTER),
         (Restart, _) => every(SUSPECT_DEADLOCKS_AFTER),
     }

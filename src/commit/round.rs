@@ -13,7 +13,7 @@ use super::host_rows::{self, Applied, Written};
 use super::recovery::{Failure, Stage, Strategy};
 use crate::db::{Fault, FaultKind, Guard, RowId, Scope, Session};
 use crate::rules::{self, Changes, ItemChange, TenantItem, Verdict};
-use crate::storage::{self, Locking, View, Write, probe};
+use crate::storage::{self, Locking, View, WriteMode, probe};
 use crate::telemetry;
 
 /// A round that went through.
@@ -107,7 +107,7 @@ impl<'r> Round<'r> {
         }
         let mut receipts = verdicts.iter().flatten().filter_map(Verdict::receipt);
         let found_replay = receipts.any(|receipt| receipt.replayed);
-        if self.strategy.read.keys || found_replay {
+        if self.strategy.read.keys {
             self.settle_doubts(&mut verdicts, &changes);
         }
         for (index, fault) in &self.strategy.rejected {
@@ -136,7 +136,7 @@ impl<'r> Round<'r> {
                     self.session,
                     &mut decision.changes,
                     Some(attempt),
-                    Write::AndCommit,
+                    WriteMode::AndCommit,
                 );
                 written.await.map_err(Fault::at_commit)?;
             }
@@ -149,7 +149,7 @@ impl<'r> Round<'r> {
         let guard =
             Guard::begin(&self.context.database.pool, self.session, self.strategy.wait).await?;
         self.scope = Some(guard.scope());
-        match self.in_transaction(from_memory).await {
+        match self.in_transaction(&guard, from_memory).await {
             Ok(decision) if decision.changes.is_empty() => {
                 guard.roll_back(self.session, Ok(decision)).await
             }
@@ -159,6 +159,7 @@ impl<'r> Round<'r> {
 
     async fn in_transaction(
         &mut self,
+        guard: &Guard,
         mut decision: Option<Decision<'r>>,
     ) -> Result<Decision<'r>, Fault> {
         let mut decision = loop {
@@ -177,13 +178,17 @@ impl<'r> Round<'r> {
             return Ok(decision);
         }
         self.stage = Stage::Write;
+        if let Locking::After(_) = self.strategy.read.locking {
+            // The long wait was for that row alone.
+            guard.stop_waiting(self.session).await?;
+        }
         if self.strategy.expects_duplicates {
             probe::uncommitted_duplicates(self.session, &decision.changes).await?;
         }
         let write = if self.strategy.read.locking == Locking::None {
-            Write::Unlocked
+            WriteMode::Unlocked
         } else {
-            Write::Locked
+            WriteMode::Locked
         };
         let attempt = fastrand::i64(..);
         let mut entries = Some(attempt);
@@ -195,7 +200,13 @@ impl<'r> Round<'r> {
             }
         }
         storage::apply(self.session, &mut decision.changes, entries, write).await?;
-        self.write_host_rows(&decision.verdicts).await?;
+        if let Err(fault) = self.write_host_rows(&decision.verdicts).await {
+            if fault.kind == FaultKind::InDoubt && self.scope == Some(Scope::Own) {
+                // A writer has ended the transaction, perhaps with a commit.
+                let _ = self.note_commit(&decision, attempt);
+            }
+            return Err(fault);
+        }
         self.note_commit(&decision, attempt)?;
         Ok(decision)
     }

@@ -26,7 +26,11 @@ const LONGEST_WAIT: Duration = Duration::from_secs(1);
 const MAX_QUEUED_ROWS: usize = 16;
 
 /// A write that must be committed whether or not the closure's work is. It can be run twice.
-pub type Obligation = dyn Fn(&mut dyn Session) -> Result<()>;
+pub struct Obligation {
+    pub write: Box<dyn Fn(&mut dyn Session) -> Result<()>>,
+    /// Whether later work of the closure takes its place, provided that it commits.
+    pub is_superseded: bool,
+}
 
 thread_local! {
     static RUNNING: RefCell<Option<ClosureState>> = const { RefCell::new(None) };
@@ -43,7 +47,7 @@ pub struct ClosureState {
     pub restart: Option<DatabaseError>,
     pub met_read_only_server: bool,
     pub after_commit: Vec<Box<dyn FnOnce()>>,
-    pub obligations: HashMap<RowId, Box<Obligation>>,
+    pub obligations: HashMap<RowId, Obligation>,
 }
 
 impl ClosureState {
@@ -106,7 +110,7 @@ pub fn queue_for(mut rows: Vec<RowId>) -> Result<Vec<Place>, Fault> {
     let is_small = rows.len() <= MAX_QUEUED_ROWS;
     with_state(|state| rows.retain(|row| state.rows.insert(*row) && is_small));
     rows.sort_unstable();
-    // It was run again for this turn, so it waits here for no other.
+    // A closure that has been run again for one row's turn must not lose it by waiting for another.
     let kept = with_state(|state| state.place.take_if(|(row, _)| rows.contains(row))).flatten();
     if let Some((_, place)) = kept {
         return Ok(vec![place]);

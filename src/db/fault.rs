@@ -127,6 +127,11 @@ impl Fault {
             || self.says("has no column named")
     }
 
+    pub fn is_missing_savepoint(&self) -> bool {
+        self.says("no such savepoint")
+            || self.says("SAVEPOINT") && ["42000", "25P01"].contains(&self.sqlstate().as_str())
+    }
+
     /// Empty if there is none, as on SQLite.
     pub fn sqlstate(&self) -> String {
         let state = match self.cause.as_diesel() {

@@ -23,8 +23,6 @@ const SQLITE_CALLERS_WAIT: Duration = Duration::from_millis(10);
 #[must_use = "end it with `finish` or `roll_back`"]
 pub struct Guard {
     sql: GuardSql,
-    /// How many transactions Diesel's manager had open before.
-    depth: u32,
     _sqlite_turn: Option<Place>,
 }
 
@@ -35,7 +33,7 @@ impl Guard {
         Self::open(pool, session, if is_set_up { Work::Rounds } else { Work::Ours }, wait).await
     }
 
-    /// For a host's closure, or a migration.
+    /// For a host's closure.
     pub async fn begin_for_host(
         pool: &Pool,
         session: &mut dyn Session,
@@ -46,6 +44,11 @@ impl Guard {
 
     pub fn scope(&self) -> Scope {
         self.sql.scope
+    }
+
+    /// From now on, statements do not wait for locks.
+    pub async fn stop_waiting(&self, session: &mut dyn Session) -> Result<(), Fault> {
+        session.script(&self.sql.stop_waiting()).await
     }
 
     /// Commits if `outcome` is a success, and otherwise rolls back.
@@ -105,8 +108,8 @@ impl Guard {
         let scope = if is_open { Scope::Savepoint } else { Scope::Own };
         let server = pool.server(session).await?;
         let _sqlite_turn = sqlite_turn(pool, session.is_callers() || is_open, wait)?;
-        let sql = GuardSql { dialect: session.dialect(), server, scope, work, wait };
-        let mut guard = Self { sql, depth, _sqlite_turn };
+        let sql = GuardSql { dialect: session.dialect(), server, scope, work, wait, depth };
+        let mut guard = Self { sql, _sqlite_turn };
         if !is_open {
             match guard.begin_transaction(session).await {
                 Ok(()) => {
@@ -207,8 +210,7 @@ impl Guard {
             _ => (format!("RELEASE SAVEPOINT {}", self.sql.name()), FaultKind::InDoubt),
         };
         session.script(&check).await.map_err(|fault| {
-            let has_ended = ["25P02", "42000"].contains(&fault.sqlstate().as_str())
-                || fault.says("no such savepoint");
+            let has_ended = fault.sqlstate() == "25P02" || fault.is_missing_savepoint();
             let problem = "the closure has ended its own transaction, by an error that it ignored, \
                            a COMMIT, or DDL on MySQL";
             if has_ended { Fault::new(kind, format!("{problem} ({})", fault.cause)) } else { fault }
@@ -218,7 +220,7 @@ impl Guard {
     async fn undo(&self, session: &mut dyn Session) -> Result<(), Fault> {
         let name = self.sql.name();
         // A panic may have left savepoints open.
-        session.set_transaction_depth(self.depth);
+        session.set_transaction_depth(self.sql.depth);
         match (self.sql.dialect, self.sql.scope) {
             (Dialect::Postgres, Scope::Own) => session.script("ROLLBACK").await,
             (Dialect::Mysql, Scope::Own) => {

@@ -5,7 +5,7 @@
 use std::time::{Duration, Instant};
 
 use super::server::Server;
-use super::{Dialect, Fault, FaultKind, Session};
+use super::{Dialect, Fault, FaultKind, Session, fence, time_left};
 
 /// After this long, the server frees the rows of a client that has gone silent.
 const IDLE_SECONDS: u32 = 10;
@@ -23,7 +23,7 @@ pub enum Scope {
 pub enum Wait {
     /// This long for each lock.
     Each(Duration),
-    /// Until this time in all. A shorter limit of the host's stays in force in its transaction.
+    /// Until this time in all. A shorter lock timeout of the host's stays in force in its transaction.
     Until(Instant),
 }
 
@@ -33,7 +33,7 @@ impl Wait {
     pub fn duration(self) -> Duration {
         match self {
             Self::Each(duration) => duration,
-            Self::Until(deadline) => deadline.saturating_duration_since(Instant::now()),
+            Self::Until(deadline) => time_left(deadline),
         }
     }
 
@@ -48,7 +48,7 @@ impl Wait {
 pub enum Work {
     /// Stockroom's, at READ COMMITTED if the scope is our own.
     Ours,
-    /// A host's closure, or a migration: they keep the connection's isolation level and planner.
+    /// A host's closure's, which keep the connection's isolation level and planner.
     Hosts,
     /// Those of one round after another, on a MariaDB connection of our own.
     Rounds,
@@ -61,6 +61,8 @@ pub struct GuardSql {
     pub scope: Scope,
     pub work: Work,
     pub wait: Wait,
+    /// How many transactions Diesel's manager had open before.
+    pub depth: u32,
 }
 
 impl GuardSql {
@@ -71,15 +73,17 @@ impl GuardSql {
             scope: Scope::Own,
             work: Work::Rounds,
             wait: Wait::NONE,
+            depth: 0,
         }
     }
 
-    /// Names the savepoint, and where settings are saved. A request may nest in a closure.
-    pub fn name(&self) -> &'static str {
+    /// Names the savepoint, and where settings are saved. A request may nest in a closure, and in a
+    /// batch writer.
+    pub fn name(&self) -> String {
         match self.work {
-            Work::Ours => "stockroom",
-            Work::Hosts => "stockroom_host",
-            Work::Rounds => "stockroom_rounds",
+            Work::Ours => format!("stockroom_{}", self.depth / fence::DEPTH),
+            Work::Hosts => "stockroom_host".to_owned(),
+            Work::Rounds => "stockroom_rounds".to_owned(),
         }
     }
 
@@ -135,6 +139,17 @@ impl GuardSql {
                 )
             }
             (Dialect::Sqlite, ..) => String::new(),
+        }
+    }
+
+    /// Lowers a limit that the scope puts back anyway.
+    pub fn stop_waiting(&self) -> String {
+        match self.dialect {
+            Dialect::Postgres => format!("SET LOCAL lock_timeout = {}", Wait::NONE.millis()),
+            Dialect::Mysql => {
+                format!("SET innodb_lock_wait_timeout = {}", u8::from(!self.server.is_mariadb))
+            }
+            Dialect::Sqlite => String::new(),
         }
     }
 
@@ -220,9 +235,7 @@ impl GuardSql {
                 let has_tx_variables = self.server.has_tx_variables;
                 let read_only =
                     if has_tx_variables { "tx_read_only" } else { "transaction_read_only" };
-                settings.extend(self.server.is_galera.then(|| (read_only, "1".to_owned())));
-                // A batch writer's statements run here too.
-                settings.extend((self.scope == Scope::Own).then(|| ("autocommit", "0".to_owned())));
+                settings.push((read_only, "1".to_owned()));
             }
             (Work::Rounds, _) => {
                 let isolation = if self.server.has_tx_variables {
@@ -242,18 +255,25 @@ impl GuardSql {
     }
 }
 
-/// Whether PostgreSQL has a transaction open, which Diesel does not know if SQL began it. The other
-/// databases say so by refusing to begin one.
+/// Whether a transaction is open, which Diesel does not know if SQL began it. MySQL is not asked, as
+/// it says so by refusing to begin one.
 pub async fn finds_transaction(session: &mut dyn Session) -> Result<bool, Fault> {
-    if session.dialect() != Dialect::Postgres {
-        return Ok(false);
+    match session.dialect() {
+        Dialect::Postgres => {
+            // After each statement, Diesel resets its manager if libpq says that none is open.
+            session.set_transaction_depth(1);
+            let outcome = session.script("SELECT").await;
+            let is_open = session.in_transaction();
+            session.set_transaction_depth(0);
+            outcome.and(is_open)
+        }
+        Dialect::Mysql => Ok(false),
+        // `BEGIN IMMEDIATE` would report a lock first.
+        Dialect::Sqlite => match session.script("BEGIN; ROLLBACK").await {
+            Err(fault) if is_already_open(&fault) => Ok(true),
+            outcome => outcome.map(|()| false),
+        },
     }
-    // After each statement, Diesel resets its manager if libpq says that no transaction is open.
-    session.set_transaction_depth(1);
-    let outcome = session.script("SELECT").await;
-    let is_open = session.in_transaction();
-    session.set_transaction_depth(0);
-    outcome.and(is_open)
 }
 
 /// Whether `begin` has failed because a transaction is open.

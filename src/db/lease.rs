@@ -12,7 +12,7 @@ use r2d2::{Extensions, ManageConnection, PooledConnection};
 use super::fault::is_read_only;
 use super::guard_sql::GuardSql;
 use super::server::Server;
-use super::session::{Origin, Reply};
+use super::session::{Origin, SqlFuture};
 use super::{Dialect, Fault, FaultKind, OnRow, Session, Statement, SupportedConnection};
 
 /// How long PostgreSQL may keep a plan. One that was made for a small table would go on scanning it.
@@ -171,19 +171,23 @@ impl Session for Lease {
         self.dialect
     }
 
-    fn script<'a>(&'a mut self, sql: &'a str) -> Reply<'a, ()> {
+    fn script<'a>(&'a mut self, sql: &'a str) -> SqlFuture<'a, ()> {
         self.connection.session().script(sql)
     }
 
-    fn execute<'a>(&'a mut self, statement: &'a Statement) -> Reply<'a, usize> {
+    fn execute<'a>(&'a mut self, statement: &'a Statement) -> SqlFuture<'a, usize> {
         self.connection.session().execute(statement)
     }
 
-    fn query<'a>(&'a mut self, statement: &'a Statement, on_row: &'a mut OnRow) -> Reply<'a, ()> {
+    fn query<'a>(
+        &'a mut self,
+        statement: &'a Statement,
+        on_row: &'a mut OnRow,
+    ) -> SqlFuture<'a, ()> {
         self.connection.session().query(statement, on_row)
     }
 
-    fn control<'a>(&'a mut self, sql: &'a str) -> Reply<'a, ()> {
+    fn control<'a>(&'a mut self, sql: &'a str) -> SqlFuture<'a, ()> {
         self.connection.session().control(sql)
     }
 

@@ -6,7 +6,7 @@
 //! | `pool`, `lease` | sharing the connections |
 //! | `session`, `statement`, `batch`, `backend`, `dialect` | one way to run SQL on every backend |
 //! | `guard`, `guard_sql` | beginning, bounding and ending a transaction |
-//! | `transaction`, `closure` | running a host's closure in one |
+//! | `transaction`, `closure`, `fence` | running a host's code in one |
 //! | `fault`, `retry` | what an error means, and trying again |
 //! | `row_queue`, `offload`, `in_flight` | waiting without a connection |
 
@@ -16,6 +16,7 @@ pub mod closure;
 mod connect;
 mod dialect;
 mod fault;
+mod fence;
 mod guard;
 mod guard_sql;
 mod in_flight;
@@ -36,6 +37,7 @@ use std::time::{Duration, Instant};
 pub use connect::connect;
 pub use dialect::{Dialect, Lock};
 pub use fault::{Fault, FaultKind};
+pub use fence::{Fence, Parts};
 pub use futures_lite::future::block_on;
 pub use guard::Guard;
 pub use guard_sql::{Scope, Wait};

@@ -12,7 +12,7 @@ use futures_lite::future;
 use futures_timer::Delay;
 use parking_lot::{Mutex, MutexGuard};
 
-use super::{Drained, InFlight};
+use super::{Drained, InFlight, Token, time_left};
 use crate::{Error, Result};
 
 const TIMED_OUT: Error = Error::TimedOut { key: None, cause: None };
@@ -57,7 +57,7 @@ pub fn task<A: Send + 'static, T: Send + 'static>(
     let outcome = async move {
         let too_late = async move {
             if withdrawal.0.0.lock().is_some() {
-                Delay::new(deadline.saturating_duration_since(Instant::now())).await;
+                Delay::new(time_left(deadline)).await;
             }
             // This drops the sender, unless the work has started.
             drop(withdrawal);
@@ -135,6 +135,11 @@ impl Threads {
         let shared = self.0.clone();
         blocking::unblock(move || shared.work(Box::new(job))).detach();
         Ok(())
+    }
+
+    /// Makes a drain wait for work that is not ready to start.
+    pub fn token(&self) -> Token {
+        self.0.in_flight.token()
     }
 
     pub fn drain(&self) -> Drained {

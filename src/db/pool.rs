@@ -13,7 +13,9 @@ use super::backend::Supported;
 use super::lease::Pooled;
 use super::password::mask_quotes;
 use super::server::Server;
-use super::{Dialect, Fault, FaultKind, Lease, PoolConnection, RowId, Session, guard_sql};
+use super::{
+    Dialect, Fault, FaultKind, Lease, PoolConnection, RowId, Session, guard_sql, time_left,
+};
 
 /// With this many connections written off and still out, no more are.
 const MAX_WRITTEN_OFF: usize = 32;
@@ -24,13 +26,15 @@ const MIN_SILENCE: Duration = Duration::from_secs(1);
 /// How often a caller that waits looks again. r2d2 wakes nobody when it closes a broken connection.
 const POLL: Duration = Duration::from_millis(100);
 
-/// What a connection is wanted for. Each use leaves one connection to each use above it.
+/// What a connection is wanted for. If it can, the pool keeps one for each use from those below it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Use {
     /// A round that waits for no lock.
     Round,
     Read,
-    /// Work that may wait for a lock or take long, such as a host's closure.
+    /// A round that waits for a lock, or has a bulk call.
+    SlowRound,
+    /// Other work that may wait for a lock or take long, such as a host's closure.
     Long,
 }
 
@@ -68,7 +72,7 @@ pub struct Pool {
     cache_statements: bool,
     server: OnceLock<Server>,
     new_source: Box<dyn Fn() -> Box<dyn Source> + Send + Sync>,
-    places: Arc<Mutex<Places>>,
+    state: Arc<Mutex<PoolState>>,
 }
 
 impl Pool {
@@ -89,13 +93,13 @@ impl Pool {
             cache_statements,
             server: OnceLock::new(),
             new_source: Box::new(move || Box::new(source())),
-            places: Arc::new(Mutex::new(Places { size, ..Places::default() })),
+            state: Arc::new(Mutex::new(PoolState { size, ..PoolState::default() })),
         }
     }
 
     /// From now on, a pool of two or more keeps a connection for [`Use::Round`].
     pub fn reserve_for_rounds(&self) {
-        self.places.lock().has_rounds = true;
+        self.state.lock().has_rounds = true;
     }
 
     /// How many connections may be out at once, those that were written off included.
@@ -105,16 +109,16 @@ impl Pool {
 
     /// Whether somebody waits for a connection for [`Use::Long`].
     pub fn is_crowded(&self) -> bool {
-        !self.places.lock().waiting[Use::Long as usize].is_empty()
+        !self.state.lock().waiting[Use::Long as usize].is_empty()
     }
 
     /// Whether a connection for [`Use::Round`] is free, or soon will be.
     pub fn can_spare_one(&self) -> bool {
-        let places = self.places.lock();
-        places.size > places.out[Use::Long as usize] && {
+        let state = self.state.lock();
+        state.size > state.out[Use::SlowRound as usize..].iter().sum() && {
             // The host may have taken its pool's connections itself.
             self.own_deadline.is_some()
-                || places.out[Use::Round as usize] > 0
+                || state.out[Use::Round as usize] > 0
                 || (self.new_source)().has_room()
         }
     }
@@ -142,7 +146,7 @@ impl Pool {
         let mut permit = self.wait_for_place(purpose, deadline)?;
         let connection = loop {
             let source = permit.source.get_or_insert_with(&self.new_source);
-            match source.get(POLL.min(deadline.saturating_duration_since(Instant::now()))) {
+            match source.get(POLL.min(time_left(deadline))) {
                 Ok(connection) => break connection,
                 Err(_) if Instant::now() < deadline => permit.prefer_connected(),
                 Err(error) => {
@@ -184,16 +188,16 @@ impl Pool {
 
     fn wait_for_place(&self, purpose: Use, deadline: Instant) -> Result<Permit, Fault> {
         let (grant, granted) = oneshot::channel();
-        let id = self.places.lock().request(purpose, grant);
-        let mut permit = Permit { places: self.places.clone(), id, source: None };
+        let id = self.state.lock().request(purpose, grant);
+        let mut permit = Permit { state: self.state.clone(), id, source: None };
         loop {
             if let Some(longest) = self.longest_loan() {
                 // Closing connections takes a while, so it is done without the lock.
-                let idle = self.places.lock().write_off(longest);
+                let idle = self.state.lock().write_off(longest);
                 drop(idle);
             }
             if granted.recv_deadline(deadline.min(Instant::now() + POLL)).is_ok() {
-                permit.source = self.places.lock().take_idle(purpose, self.keeps_settings());
+                permit.source = self.state.lock().take_idle(purpose, self.keeps_settings());
                 return Ok(permit);
             }
             if Instant::now() >= deadline {
@@ -218,7 +222,7 @@ impl Pool {
 
 /// Who has a place in the pool, and who waits for one.
 #[derive(Default)]
-struct Places {
+struct PoolState {
     size: usize,
     has_rounds: bool,
     /// The sources that are not in use, each with its last use. The last was used most recently.
@@ -226,9 +230,9 @@ struct Places {
     /// Oldest first.
     loans: VecDeque<Loan>,
     /// How many of the loans are for each [`Use`].
-    out: [usize; 3],
+    out: [usize; 4],
     written_off: Vec<u64>,
-    waiting: [VecDeque<(u64, oneshot::Sender<()>)>; 3],
+    waiting: [VecDeque<(u64, oneshot::Sender<()>)>; 4],
     last_id: u64,
 }
 
@@ -238,7 +242,7 @@ struct Loan {
     since: Instant,
 }
 
-impl Places {
+impl PoolState {
     fn request(&mut self, purpose: Use, grant: oneshot::Sender<()>) -> u64 {
         self.last_id += 1;
         self.waiting[purpose as usize].push_back((self.last_id, grant));
@@ -247,19 +251,19 @@ impl Places {
     }
 
     fn has_room_for(&self, purpose: Use) -> bool {
-        let [_, reads, long] = self.out;
-        let unreserved = self.size.saturating_sub(self.has_rounds.into()).max(1);
-        // Two writers of the host's own tables must not wait for each other to keep a reader's place.
-        let for_long = if self.size > 2 { unreserved - 1 } else { unreserved };
-        self.loans.len() < self.size
-            && (purpose == Use::Round || reads + long < unreserved)
-            && (purpose != Use::Long || long < for_long)
+        let for_rounds = usize::from(self.has_rounds && self.size >= 2);
+        let for_reads = usize::from(self.size >= 3);
+        let for_slow_rounds = usize::from(self.has_rounds && self.size >= 5);
+        let kept =
+            [0, for_rounds, for_rounds + for_reads, for_rounds + for_reads + for_slow_rounds];
+        (0..=purpose as usize)
+            .all(|level| self.out[level..].iter().sum::<usize>() + kept[level] < self.size)
     }
 
     /// Gives the free places to those who have waited longest, among those who may have one.
     fn grant(&mut self) {
         loop {
-            let allowed = [Use::Round, Use::Read, Use::Long].into_iter();
+            let allowed = [Use::Round, Use::Read, Use::SlowRound, Use::Long].into_iter();
             let first = allowed
                 .filter(|purpose| self.has_room_for(*purpose))
                 .filter_map(|purpose| Some((self.waiting[purpose as usize].front()?.0, purpose)))
@@ -320,7 +324,7 @@ impl Places {
 
 /// A place in the pool, or in the queue for one.
 struct Permit {
-    places: Arc<Mutex<Places>>,
+    state: Arc<Mutex<PoolState>>,
     id: u64,
     source: Option<Box<dyn Source>>,
 }
@@ -328,7 +332,7 @@ struct Permit {
 impl Permit {
     /// A server that takes no more connections still serves those that it has.
     fn prefer_connected(&mut self) {
-        let idle = &mut self.places.lock().idle;
+        let idle = &mut self.state.lock().idle;
         if let Some(index) = idle.iter().rposition(|(source, _)| source.is_connected())
             && let Some(unconnected) = self.source.replace(idle.remove(index).0)
         {
@@ -339,6 +343,6 @@ impl Permit {
 
 impl Drop for Permit {
     fn drop(&mut self) {
-        self.places.lock().release(self.id, &mut self.source);
+        self.state.lock().release(self.id, &mut self.source);
     }
 }

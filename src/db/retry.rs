@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use backoff::ExponentialBackoffBuilder;
 use backoff::backoff::Backoff as _;
 
-use super::Fault;
+use super::{Fault, time_left};
 use crate::{Error, Result, telemetry};
 
 /// How long to pause before trying again after a lost race or a passing fault.
@@ -52,7 +52,7 @@ impl RetryPolicy {
                 Err(fault) => return Err(fault.into_error(None)),
             };
             let resume = deadline.min(Instant::now() + self.pause(failures));
-            std::thread::sleep(resume.saturating_duration_since(Instant::now()));
+            std::thread::sleep(time_left(resume));
             if resume == deadline {
                 return Err(Error::TimedOut { key: None, cause: Some(fault.cause) });
             }

@@ -31,9 +31,9 @@ impl<C: LoadConnection<Backend: Supported> + 'static> SupportedConnection for C 
 pub type OnRow<'f> = dyn FnMut(&mut dyn Row) -> QueryResult<()> + Send + 'f;
 
 /// The database's answer. A blocking connection has it before it returns the future.
-pub type Reply<'a, T> = Pin<Box<dyn Future<Output = Result<T, Fault>> + Send + 'a>>;
+pub type SqlFuture<'a, T> = Pin<Box<dyn Future<Output = Result<T, Fault>> + Send + 'a>>;
 
-fn ready<'a, T: Send + 'a>(outcome: QueryResult<T>) -> Reply<'a, T> {
+fn ready<'a, T: Send + 'a>(outcome: QueryResult<T>) -> SqlFuture<'a, T> {
     Box::pin(std::future::ready(outcome.map_err(Fault::from)))
 }
 
@@ -41,12 +41,16 @@ fn ready<'a, T: Send + 'a>(outcome: QueryResult<T>) -> Reply<'a, T> {
 pub trait Session: Send {
     fn dialect(&self) -> Dialect;
     /// Runs statements that have no parameters, in one call.
-    fn script<'a>(&'a mut self, sql: &'a str) -> Reply<'a, ()>;
+    fn script<'a>(&'a mut self, sql: &'a str) -> SqlFuture<'a, ()>;
     /// Gives the number of rows that the statement matched.
-    fn execute<'a>(&'a mut self, statement: &'a Statement) -> Reply<'a, usize>;
-    fn query<'a>(&'a mut self, statement: &'a Statement, on_row: &'a mut OnRow) -> Reply<'a, ()>;
+    fn execute<'a>(&'a mut self, statement: &'a Statement) -> SqlFuture<'a, usize>;
+    fn query<'a>(
+        &'a mut self,
+        statement: &'a Statement,
+        on_row: &'a mut OnRow,
+    ) -> SqlFuture<'a, ()>;
     /// Runs a statement that begins or ends a transaction or a savepoint, or restores settings.
-    fn control<'a>(&'a mut self, sql: &'a str) -> Reply<'a, ()>;
+    fn control<'a>(&'a mut self, sql: &'a str) -> SqlFuture<'a, ()>;
     /// How many transactions and savepoints Diesel's manager has open.
     fn transaction_depth(&mut self) -> Result<u32, Fault>;
     /// Tells that manager of those that our own SQL has begun or ended.
@@ -87,16 +91,20 @@ impl<C: SupportedConnection> Session for C {
         C::Backend::DIALECT
     }
 
-    fn script<'a>(&'a mut self, sql: &'a str) -> Reply<'a, ()> {
+    fn script<'a>(&'a mut self, sql: &'a str) -> SqlFuture<'a, ()> {
         ready(self.batch_execute(sql))
     }
 
-    fn execute<'a>(&'a mut self, statement: &'a Statement) -> Reply<'a, usize> {
+    fn execute<'a>(&'a mut self, statement: &'a Statement) -> SqlFuture<'a, usize> {
         let sent = Sent { statement, in_transaction: self.in_transaction().unwrap_or(false) };
         ready(self.execute_returning_count(&sent))
     }
 
-    fn query<'a>(&'a mut self, statement: &'a Statement, on_row: &'a mut OnRow) -> Reply<'a, ()> {
+    fn query<'a>(
+        &'a mut self,
+        statement: &'a Statement,
+        on_row: &'a mut OnRow,
+    ) -> SqlFuture<'a, ()> {
         let sent = Sent { statement, in_transaction: self.in_transaction().unwrap_or(false) };
         let mut read = || {
             for row in self.load(&sent)? {
@@ -108,7 +116,7 @@ impl<C: SupportedConnection> Session for C {
     }
 
     /// On MySQL a script takes three round trips, and a prepared statement one.
-    fn control<'a>(&'a mut self, sql: &'a str) -> Reply<'a, ()> {
+    fn control<'a>(&'a mut self, sql: &'a str) -> SqlFuture<'a, ()> {
         if C::Backend::DIALECT == Dialect::Mysql {
             let statement = Statement::new(sql, []);
             match self
@@ -127,15 +135,15 @@ impl<C: SupportedConnection> Session for C {
     }
 
     fn set_transaction_depth(&mut self, depth: u32) {
-        while let Ok(now) = self.transaction_depth()
-            && now != depth
-            && let Valid(state) = C::TransactionManager::transaction_manager_status_mut(self)
-        {
-            let _ = state.change_transaction_depth(if now < depth {
-                IncreaseDepth
-            } else {
-                DecreaseDepth
-            });
+        if let Valid(state) = C::TransactionManager::transaction_manager_status_mut(self) {
+            let now = state.transaction_depth().map_or(0, NonZeroU32::get);
+            for _ in 0..now.abs_diff(depth) {
+                let _ = state.change_transaction_depth(if now < depth {
+                    IncreaseDepth
+                } else {
+                    DecreaseDepth
+                });
+            }
         }
     }
 

@@ -70,10 +70,10 @@ where
         let (outcome, state) = state.during(|| catch_unwind(AssertUnwindSafe(|| self.call(lease))));
         let ClosureState { restart, obligations, mut after_commit, .. } = state;
         *place = state.place;
-        let meet_obligations = |lease: &mut Lease| {
+        let meet_obligations = |lease: &mut Lease, commits: bool| {
+            let mut due = obligations.values().filter(|it| !(commits && it.is_superseded));
             let state = ClosureState::new(self.database.clone(), None);
-            let (met, state) =
-                state.during(|| obligations.values().try_for_each(|write| write(lease)));
+            let (met, state) = state.during(|| due.try_for_each(|it| (it.write)(lease)));
             met.map(|()| state.after_commit).map_err(unmet)
         };
 
@@ -83,7 +83,7 @@ where
             );
         }
         if matches!(outcome, Ok(Ok(_))) {
-            let met = meet_obligations(lease).map(|tasks| after_commit.extend(tasks));
+            let met = meet_obligations(lease, true).map(|tasks| after_commit.extend(tasks));
             let committed = block_on(guard.finish(lease, met));
             // A commit whose reply was lost may have happened all the same.
             if committed.as_ref().err().is_none_or(|fault| fault.kind == FaultKind::InDoubt) {
@@ -97,7 +97,7 @@ where
             lease.discard();
         }
         // The closure's error must not reach its caller before these are committed.
-        match meet_obligations(lease) {
+        match meet_obligations(lease, false) {
             Ok(tasks) => tasks.into_iter().for_each(|task| task()),
             Err(fault) if outcome.is_ok() => return Err(fault),
             Err(_) => {}

@@ -11,7 +11,8 @@ use uuid::Uuid;
 
 use super::{BatchWriter, InventoryRepository};
 use crate::commit::{Awaited, HostRow};
-use crate::db::{RowId, Session, closure};
+use crate::db::closure::{self, Obligation};
+use crate::db::{RowId, Session};
 use crate::limits::{MAX_REASON_BYTES, check_name, check_text};
 use crate::rules::{Answer, Command, Intent, Lines, Verb};
 use crate::{Error, Receipt, Rest, Result, SupportedConnection, telemetry};
@@ -148,16 +149,20 @@ impl<T> Request<T> {
         if let Some(hold) = hold {
             let row = RowId::of((tenant, &hold));
             if has_closed_hold {
-                let keep_closed = Box::new(move |session: &mut dyn Session| {
+                let write = Box::new(move |session: &mut dyn Session| {
                     inventory.keep_closed(&hold, session)
                 });
-                closure::with_state(|state| state.obligations.insert(row, keep_closed));
+                closure::with_state(|state| {
+                    state.obligations.insert(row, Obligation { write, is_superseded: false })
+                });
             } else if answer
                 .as_ref()
                 .is_ok_and(|answer| !answer.receipt.replayed && answer.receipt.hold.is_some())
             {
                 // The closure has undone the closing, and has gone on with the hold.
-                closure::with_state(|state| state.obligations.remove(&row));
+                closure::with_state(|state| {
+                    state.obligations.get_mut(&row).map(|it| it.is_superseded = true)
+                });
             }
         }
         answer.map(present)

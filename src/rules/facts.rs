@@ -72,7 +72,7 @@ pub struct KeyRecord {
     pub key: SmolStr,
     pub kind: EntryKind,
     pub fingerprint: Fingerprint,
-    /// The attempt that stored it.
+    /// The attempt that stored it, or `None` if that is this one.
     pub attempt: Option<i64>,
     /// Sorted by item.
     pub lines: Vec<Line>,

@@ -73,7 +73,7 @@ fn concat<T, const A: usize, const B: usize, const N: usize>(a: [T; A], b: [T; B
 
 /// How the changes are written.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Write {
+pub enum WriteMode {
     /// In the transaction that has locked their items.
     Locked,
     /// In a transaction that has not.
@@ -95,7 +95,7 @@ pub async fn apply(
     session: &mut dyn Session,
     changes: &mut Changes<'_>,
     attempt: Option<i64>,
-    write: Write,
+    write: WriteMode,
 ) -> Result<(), Fault> {
     insert_items(session, changes).await?;
     let (dialect, changes) = (session.dialect(), &*changes);
@@ -144,13 +144,13 @@ fn update_and_insert<'a>(
     dialect: Dialect,
     updated: &[&'a ItemChange],
     insert: Statement<'a>,
-    write: Write,
+    write: WriteMode,
 ) -> Statement<'a> {
-    let alone = write == Write::AndCommit;
+    let alone = write == WriteMode::AndCommit;
     let (Statement { sql: source, mut values, .. }, mut guard) =
         changed_rows(dialect, updated, write);
     let (count, set) = (|| updated.len().into(), assignments(""));
-    if write != Write::Locked
+    if write != WriteMode::Locked
         && updated.iter().any(|item| item.seen.is_some_and(|it| it.reserved > 0))
     {
         guard += &format!(" AND {NO_NEW_LAPSE}");
@@ -200,7 +200,7 @@ fn update_and_insert<'a>(
 fn changed_rows<'a>(
     dialect: Dialect,
     items: &[&'a ItemChange],
-    write: Write,
+    write: WriteMode,
 ) -> (Statement<'a>, String) {
     let row = |item: &&'a ItemChange| -> Values<18> {
         let checked: Values<14> = concat(seen_values(item), state_values(&item.state));
@@ -210,8 +210,8 @@ fn changed_rows<'a>(
     let rows: Vec<_> = items.iter().map(row).collect();
     let columns = [&SEEN[..], &STATE, &NAME, &["seen_lapsed_through"]].concat();
     match write {
-        // MySQL has room to cache only one form.
-        Write::Locked if dialect != Dialect::Mysql || items.len() > 1 => {
+        // A single row on MySQL gets the longer guard, to save a cached statement.
+        WriteMode::Locked if dialect != Dialect::Mysql || items.len() > 1 => {
             (batch::table(dialect, "c", &columns[..14], &rows), GUARD.to_owned())
         }
         _ => (batch::table(dialect, "c", &columns, &rows), format!("{GUARD} AND {UNLOCKED_GUARD}")),
@@ -221,7 +221,7 @@ fn changed_rows<'a>(
 async fn update_items(
     session: &mut dyn Session,
     updated: &[&ItemChange],
-    write: Write,
+    write: WriteMode,
 ) -> Result<(), Fault> {
     let dialect = session.dialect();
     for rows in batch::batches(dialect, updated) {

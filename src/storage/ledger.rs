@@ -41,7 +41,7 @@ pub(super) fn inserts<'a>(
     let mut rows: Vec<_> =
         changes.entries.iter().map(|entry| values(changes, entry, attempt)).collect();
     // Binding values is much of an order's cost, so columns that are blank throughout are left out.
-    // MySQL has room to cache only one form.
+    // A single row on MySQL has them all: each other set would be one more cached statement.
     let (mut columns, mut width) = (COLUMNS, COLUMNS.len());
     if dialect != Dialect::Mysql || rows.len() > 1 {
         for index in (FIRST_OPTIONAL..COLUMNS.len()).rev() {
@@ -143,7 +143,8 @@ pub(super) async fn records(
             key: name.key.clone(),
             kind: entry.kind,
             fingerprint: row.nullable_bytes()?.unwrap_or_default().try_into().unwrap_or_default(),
-            attempt: row.nullable_int()?,
+            // Entries from before the column was added have none.
+            attempt: row.nullable_int()?.or(Some(0)),
             lines: Vec::new(),
         };
         let after = ItemState {

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use super::declaration::Cast;
 use super::sql::Write;
-use super::verbs::{Answer, Failure, Verb};
+use super::verbs::{Answer, Verb, VerbError};
 use super::{ConnectionFor, Versioned};
 use crate::db::{
     Database, Dialect, Fault, FaultKind, Guard, Lease, Lock, Scope, Session, Wait, block_on,
@@ -63,8 +63,10 @@ impl Uncommitted {
             Some((guard, began)) => block_on(guard.finish(session, outcome))
                 .inspect(|_| telemetry::commit(began.elapsed())),
         };
+        if writes > 0 && outcome.is_ok() {
+            telemetry::rows_written(writes);
+        }
         outcome
-            .inspect(|_| (writes > 0).then(|| telemetry::rows_written(writes)).unwrap_or_default())
     }
 
     /// After a panic, or when a shared transaction is given up.
@@ -91,17 +93,17 @@ impl<T: Versioned> Attempt<'_, T> {
         let _span = tracing::debug_span!("stockroom.row", model = type_name::<T>()).entered();
         match verb.attempt(&mut self, id) {
             Ok(output) => Ok(Ok(Ok(output))),
-            Err(Failure::Declined(error)) => Ok(Ok(Err(error))),
-            Err(Failure::Refused(error)) => Ok(Err(error)),
+            Err(VerbError::Declined(error)) => Ok(Ok(Err(error))),
+            Err(VerbError::Refused(error)) => Ok(Err(error)),
             // A SQLite transaction that has read cannot get the lock by waiting.
-            Err(Failure::Fault(fault))
+            Err(VerbError::Fault(fault))
                 if fault.kind == FaultKind::LockTimeout
                     && self.is_in_hosts()
                     && self.dialect() == Dialect::Sqlite =>
             {
                 Err(fault.becomes(FaultKind::Restart))
             }
-            Err(Failure::Fault(fault)) => Err(fault),
+            Err(VerbError::Fault(fault)) => Err(fault),
         }
     }
 

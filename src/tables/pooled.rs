@@ -28,7 +28,7 @@ impl Tables {
 }
 
 /// Where a request stands among its row's writers.
-pub struct Writer {
+pub struct QueuePosition {
     /// Kept from one attempt to the next, unless it was passed on.
     pub turn: Option<Turn<SharedTransaction>>,
     /// After a shared commit fails, each writer retries alone, so that it gets its own error.
@@ -42,26 +42,34 @@ impl<T: Versioned, V: Verb<T>> Request<T, V> {
         RowId::of(has_row_locks.then_some((TypeId::of::<T::Table>(), &self.id)))
     }
 
-    pub(super) fn on_pool(mut self, mut writer: Writer, deadline: Instant) -> Answer<T, V> {
+    pub(super) fn on_pool(
+        mut self,
+        mut position: QueuePosition,
+        deadline: Instant,
+    ) -> Answer<T, V> {
         let tables = self.tables.clone();
         tables.database.settings.retry.run(deadline, Fault::is_transient, || {
-            if V::WRITES && writer.turn.is_none() {
+            if V::WRITES && position.turn.is_none() {
                 match tables
                     .writers
-                    .join(self.row(), writer.shares)
+                    .join(self.row(), position.shares)
                     .and_then(|place| place.into_turn(deadline))
                 {
-                    Ok(turn) => writer.turn = Some(turn),
+                    Ok(turn) => position.turn = Some(turn),
                     Err(error) => return Ok(Err(error)),
                 }
             }
-            self.take_turn(&mut writer, deadline)
+            self.take_turn(&mut position, deadline)
         })?
     }
 
-    fn take_turn(&mut self, writer: &mut Writer, deadline: Instant) -> Result<Answer<T, V>, Fault> {
+    fn take_turn(
+        &mut self,
+        position: &mut QueuePosition,
+        deadline: Instant,
+    ) -> Result<Answer<T, V>, Fault> {
         let purpose = if V::WRITES { Use::Long } else { Use::Read };
-        let mut transaction = match writer.turn.as_mut().and_then(|turn| turn.payload.take()) {
+        let mut transaction = match position.turn.as_mut().and_then(|turn| turn.payload.take()) {
             Some(transaction) => transaction,
             None => SharedTransaction::new(self.tables.database.pool.get(purpose, deadline)?),
         };
@@ -72,8 +80,8 @@ impl<T: Versioned, V: Verb<T>> Request<T, V> {
         let outcome = answer.and_then(|answer| {
             // A refusal waits too, for it may rest on a neighbour's write.
             transaction.finish(|transaction| {
-                let kept = match writer.shares {
-                    true => Turn::pass_on(&mut writer.turn, transaction),
+                let kept = match position.shares {
+                    true => Turn::pass_on(&mut position.turn, transaction),
                     false => Some(transaction),
                 };
                 is_shared |= kept.is_none();
@@ -84,7 +92,7 @@ impl<T: Versioned, V: Verb<T>> Request<T, V> {
         outcome.map_err(|fault| match fault.kind {
             FaultKind::InDoubt if wrote => fault,
             _ if is_shared => {
-                writer.shares = false;
+                position.shares = false;
                 Fault::conflict()
             }
             _ => fault,

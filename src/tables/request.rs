@@ -7,7 +7,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 
 use super::attempt::{Attempt, Connection, Uncommitted};
-use super::pooled::Writer;
+use super::pooled::QueuePosition;
 use super::shared_transaction::SharedTransaction;
 use super::verbs::{Answer, Modify, Touch, Verb};
 use super::{ConnectionFor, Tables, Versioned};
@@ -35,7 +35,7 @@ impl<T: Versioned, V: Verb<T>> Request<T, V> {
     /// Blocks until the request is committed, refused, or past its deadline.
     pub fn run(self) -> Result<V::Output, V::Error> {
         let deadline = self.tables.database.deadline();
-        reported(self.on_pool(Writer { turn: None, shares: true }, deadline))
+        reported(self.on_pool(QueuePosition { turn: None, shares: true }, deadline))
     }
 
     /// Runs the request on `connection`, so that it commits with the caller's open transaction.
@@ -123,13 +123,14 @@ where
         let answer = async move {
             let (tables, row) = (self.tables.clone(), self.row());
             let deadline = tables.database.deadline();
-            let work = move |turn| self.on_pool(Writer { turn, shares: true }, deadline);
+            let work = move |turn| self.on_pool(QueuePosition { turn, shares: true }, deadline);
             if !V::WRITES {
                 return tables.database.read_threads.run(deadline, || work(None)).await?;
             }
             // It gets a thread only with its turn, so a hot row takes none from the other rows.
-            let (task, outcome) = offload::task(deadline, |turn| work(Some(turn)));
             let threads = tables.database.write_threads.clone();
+            let token = threads.token();
+            let (task, outcome) = offload::task(deadline, |turn| (work(Some(turn)), token).0);
             tables.writers.join_with(row, move |turn| threads.start(task, turn, commit_early))?;
             outcome.await?
         };

@@ -14,16 +14,19 @@ pub trait Verb<T: Versioned> {
     type Error: From<Error>;
     const WRITES: bool = true;
 
-    fn attempt(&mut self, table: &mut Attempt<T>, id: &T::Id)
-    -> Outcome<Self::Output, Self::Error>;
+    fn attempt(
+        &mut self,
+        table: &mut Attempt<T>,
+        id: &T::Id,
+    ) -> VerbResult<Self::Output, Self::Error>;
 }
 
 /// Our own errors on the outside, and those of the caller's closure within.
 pub type Answer<T, V> = Result<Result<<V as Verb<T>>::Output, <V as Verb<T>>::Error>, Error>;
 
-pub type Outcome<R, E = Error> = Result<R, Failure<E>>;
+pub type VerbResult<R, E = Error> = Result<R, VerbError<E>>;
 
-pub enum Failure<E> {
+pub enum VerbError<E> {
     /// Another attempt may do better.
     Fault(Fault),
     Refused(Error),
@@ -31,13 +34,13 @@ pub enum Failure<E> {
     Declined(E),
 }
 
-impl<E> From<Fault> for Failure<E> {
+impl<E> From<Fault> for VerbError<E> {
     fn from(fault: Fault) -> Self {
         Self::Fault(fault)
     }
 }
 
-impl<E> From<Error> for Failure<E> {
+impl<E> From<Error> for VerbError<E> {
     fn from(error: Error) -> Self {
         Self::Refused(error)
     }
@@ -52,7 +55,7 @@ impl<T: Versioned> Verb<T> for Find {
     type Error = Error;
     const WRITES: bool = false;
 
-    fn attempt(&mut self, table: &mut Attempt<T>, id: &T::Id) -> Outcome<Option<T>> {
+    fn attempt(&mut self, table: &mut Attempt<T>, id: &T::Id) -> VerbResult<Option<T>> {
         Ok(table.read(id)?)
     }
 }
@@ -65,7 +68,7 @@ impl<T: Versioned> Verb<T> for Insert<T> {
     type Output = ();
     type Error = Error;
 
-    fn attempt(&mut self, table: &mut Attempt<T>, id: &T::Id) -> Outcome<()> {
+    fn attempt(&mut self, table: &mut Attempt<T>, id: &T::Id) -> VerbResult<()> {
         match table.insert(&self.0) {
             // The duplicate may be in another unique column instead.
             Err(Fault { kind: FaultKind::Duplicate, .. }) if table.read_latest(id)?.is_some() => {
@@ -85,7 +88,7 @@ impl<T: Versioned> Verb<T> for Update<T> {
     type Output = T;
     type Error = Error;
 
-    fn attempt(&mut self, table: &mut Attempt<T>, id: &T::Id) -> Outcome<T> {
+    fn attempt(&mut self, table: &mut Attempt<T>, id: &T::Id) -> VerbResult<T> {
         let (expected, next) = (self.0.read_version(), raised(&self.0, id));
         if next.is_ok() && table.write(id, expected, Write::Update(&self.0))? {
             return Ok(next?);
@@ -106,7 +109,7 @@ impl<T: Versioned> Verb<T> for Delete<T> {
     type Output = ();
     type Error = Error;
 
-    fn attempt(&mut self, table: &mut Attempt<T>, id: &T::Id) -> Outcome<()> {
+    fn attempt(&mut self, table: &mut Attempt<T>, id: &T::Id) -> VerbResult<()> {
         if table.write(id, self.0, Write::Delete)? {
             return Ok(());
         }
@@ -138,7 +141,7 @@ impl<T: Versioned> Verb<T> for Touch<T> {
     type Output = T;
     type Error = Error;
 
-    fn attempt(&mut self, table: &mut Attempt<T>, id: &T::Id) -> Outcome<T> {
+    fn attempt(&mut self, table: &mut Attempt<T>, id: &T::Id) -> VerbResult<T> {
         let row = self.check(table.lock(id)?, id)?;
         write_locked(table, id, &row, Write::Touch)
     }
@@ -150,7 +153,7 @@ fn write_locked<T: Versioned, E>(
     id: &T::Id,
     row: &T,
     write: Write<T>,
-) -> Outcome<T, E> {
+) -> VerbResult<T, E> {
     let next = raised(row, id)?;
     match table.write(id, row.read_version(), write)? {
         true => Ok(next),
@@ -174,12 +177,12 @@ where
     type Output = T;
     type Error = E;
 
-    fn attempt(&mut self, table: &mut Attempt<T>, id: &T::Id) -> Outcome<T, E> {
+    fn attempt(&mut self, table: &mut Attempt<T>, id: &T::Id) -> VerbResult<T, E> {
         let (read, mut is_locked) = table.read_for_closure(id)?;
         let mut before = self.touch.check(read, id)?;
         loop {
             let mut row = before.clone();
-            (self.change)(&mut row).map_err(Failure::Declined)?;
+            (self.change)(&mut row).map_err(VerbError::Declined)?;
             if row.read_key() != before.read_key() || row.read_version() != before.read_version() {
                 let subject = subject::<T>(id);
                 let problem = format!("the closure changed the key or the version of {subject}");

@@ -218,3 +218,29 @@ fn a_sessions_settings_are_left_as_they_were_found() {
         assert_eq!(settings(&mut connection()), found, "after {name}");
     }
 }
+
+/// SQLite then refuses to begin for the lock, before it would refuse for the open transaction.
+#[test]
+fn a_transaction_that_was_begun_with_sql_is_noticed_after_another_writer() {
+    let shop = shop();
+    let mut connection = shop.connection();
+    connection.batch_execute("BEGIN; SELECT COUNT(*) FROM orders").unwrap();
+    shop.take([("A", 1)]).run().unwrap();
+    let outcome = shop.take([("A", 1)]).run_on(&mut connection);
+    assert!(matches!(outcome, Ok(_) | Err(Error::RestartTransaction { .. })), "{outcome:?}");
+    connection.batch_execute("ROLLBACK").unwrap();
+    assert_eq!(shop.stock("A"), 4);
+}
+
+/// As after a deadlock on MySQL, Diesel believes in a transaction that the server has ended.
+#[test]
+fn a_request_in_a_transaction_that_has_ended_is_whole_or_absent() {
+    let shop = shop();
+    let mut outcome = Ok(());
+    let _ = shop.connection().transaction(|conn| {
+        conn.batch_execute("ROLLBACK")?;
+        outcome = shop.take([("A", 1)]).run_on(conn).map(drop);
+        Ok::<_, Error>(())
+    });
+    assert_eq!(shop.stock("A"), 5 - i64::from(outcome.is_ok()), "{outcome:?}");
+}

@@ -22,5 +22,6 @@ mod sequences;
 pub mod shop;
 mod shutdown;
 mod transactions;
+mod upgrade;
 mod versions;
 mod ways;

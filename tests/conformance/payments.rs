@@ -152,6 +152,16 @@ fn a_closure_that_rolls_back_a_nested_transaction_still_closes_the_hold() {
 }
 
 #[test]
+fn a_closure_that_releases_the_hold_itself_and_then_fails_still_closes_it() {
+    let releases = |shop: &Shop, conn: &mut Conn| {
+        let refusal = conn.transaction(|conn| pay(shop, conn)).unwrap_err();
+        shop.release("cart").run_on(conn)?;
+        Err(refusal)
+    };
+    assert_eq!(close_in_a_transaction(releases), 0);
+}
+
+#[test]
 fn an_awaited_closure_that_fails_still_closes_the_hold() {
     let shop = shop_that_lost_the_seat();
     let inventory = (*shop).clone();

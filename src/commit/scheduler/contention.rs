@@ -63,9 +63,10 @@ impl ContendedRows {
         let has_failed = result.outcomes.iter().any(|it| matches!(it, Outcome::Failed { .. }));
         let expires = now + EVIDENCE_LIFE;
         match batch.class {
+            // It may have had no connection to wait on. A plain batch will find out.
+            Class::Locked(row) if has_failed => drop(self.rows.remove(&row)),
             Class::Locked(row) => {
-                let is_brief =
-                    !has_failed && now - batch.started < BRIEF + work_time(&batch.entries);
+                let is_brief = now - batch.started < BRIEF + work_time(&batch.entries);
                 self.rows.insert(row, Contention { is_brief, expires });
             }
             // One of them has stayed locked. A plain batch will find out which.

@@ -371,6 +371,10 @@ impl<C: Clone> Scheduler<C> {
                 entry.paused_until = Some(now + pause);
                 (entry.bounces, entry.is_retry) = (0, true);
                 entry.is_alone |= alone;
+                if entry.is_alone {
+                    // Or several of them could keep their rows from everybody else.
+                    entry.number = self.next_number();
+                }
             }
             Outcome::Measured { cost } => entry.job.cost = cost,
             Outcome::Unfinished => entry.number = self.next_number(),

@@ -221,8 +221,8 @@ impl<C: Clone> Scheduler<C> {
         let own = if let Class::Locked(row) = class { Some(row) } else { None };
         let is_behind_lock = |row: &RowId| Some(*row) != own && ahead.locked.contains(row);
         match class {
-            Class::Alone => false,
-            Class::Locked(_) if self.start(class, now) == Start::No => false,
+            Class::Alone if entry.paused_until.is_some_and(|time| time > now) => false,
+            Class::Alone | Class::Locked(_) if self.start(class, now) == Start::No => false,
             _ if !ahead.locked.is_empty() && entry.job.rows.iter().any(is_behind_lock) => false,
             _ => !self.waits_for_slow_batch(entry),
         }

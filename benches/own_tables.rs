@@ -3,11 +3,9 @@
 //! Run it with `cargo bench --bench own_tables --all-features`, on an otherwise idle machine. It
 //! needs the servers of `scripts/servers`. An argument picks one backend.
 
-#[path = "../tests/support/mod.rs"]
-mod support;
+mod common;
 
-use std::sync::Barrier;
-use std::thread;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use diesel::prelude::*;
@@ -15,8 +13,9 @@ use diesel::r2d2::{ConnectionManager, CustomizeConnection, Pool, R2D2Connection}
 use stockroom::tables::ConnectionFor;
 use stockroom::{Error, Repository};
 
+use common::drive::{self, Tally, Window};
+use common::support::{Backend, Scratch};
 use schema::ticket;
-use support::{Backend, Scratch};
 
 const CALLERS: usize = 64;
 const ROUNDS: usize = 3;
@@ -79,9 +78,9 @@ impl<C: ByHand, E> CustomizeConnection<C, E> for SetUp {
     }
 }
 
-fn quantile(mut samples: Vec<Duration>, share: f64) -> Duration {
+fn median(mut samples: Vec<Duration>) -> Duration {
     samples.sort_unstable();
-    samples[((samples.len() - 1) as f64 * share) as usize]
+    samples[samples.len() / 2]
 }
 
 /// The median time of each way. They alternate on one connection, so both meet the same noise.
@@ -99,36 +98,26 @@ fn uncontended<C: ByHand>(tickets: &Repository<Ticket>, connection: &mut C) -> [
         row = tickets.update(&row).run_on(connection).unwrap();
         ours.push(began.elapsed());
     }
-    [by_hand, ours].map(|times| quantile(times, 0.5))
+    [by_hand, ours].map(median)
 }
 
-/// Sales per second and their p99, in one round. A failed or lost sale ends the benchmark.
-fn hot_row(tickets: &Repository<Ticket>, sell: &(impl Fn() + Sync)) -> (f64, Duration) {
+/// Sales per second and their p99 in ms, in one round. A failed or lost sale ends the benchmark.
+fn hot_row(tickets: &Repository<Ticket>, sell: impl FnOnce(Window) -> Tally) -> (f64, f64) {
     let stock = || tickets.find(1).run().unwrap().unwrap().stock;
-    let (before, start) = (stock(), Barrier::new(CALLERS));
-    let began = Instant::now();
-    let caller = || {
-        start.wait();
-        let mut times = Vec::new();
-        while began.elapsed() < ROUND {
-            let call = Instant::now();
-            sell();
-            times.push(call.elapsed());
-        }
-        times
-    };
-    let times: Vec<_> = thread::scope(|scope| {
-        let callers: Vec<_> = (0..CALLERS).map(|_| scope.spawn(caller)).collect();
-        callers.into_iter().flat_map(|caller| caller.join().unwrap()).collect()
-    });
-    let rate = times.len() as f64 / began.elapsed().as_secs_f64();
-    assert_eq!((before - stock()) as usize, times.len());
-    (rate, quantile(times, 0.99))
+    let before = stock();
+    let mut tally = sell(Window::new(ROUND));
+    assert_eq!(((before - stock()) as u64, tally.failed), (tally.acknowledged, 0));
+    (tally.latencies.len() as f64 / ROUND.as_secs_f64(), tally.percentile(99))
+}
+
+fn take_one(row: &mut Ticket) -> Result<(), Error> {
+    row.stock -= 1;
+    Ok(())
 }
 
 fn compare<C: ByHand>(backend: Backend) {
     let scratch = Scratch::new(backend);
-    let tickets = Repository::<Ticket>::connect(&scratch.url).unwrap();
+    let tickets = Arc::new(Repository::<Ticket>::connect(&scratch.url).unwrap());
     scratch.sql().run(
         "CREATE TABLE ticket (id integer PRIMARY KEY, stock integer NOT NULL, version bigint NOT NULL);
          INSERT INTO ticket VALUES (1, 1000000000, 0)",
@@ -152,29 +141,34 @@ fn compare<C: ByHand>(backend: Backend) {
             let mut row = connection.read().unwrap();
             row.stock -= 1;
             if connection.write(&row).unwrap() {
-                break;
+                return true;
             }
         }
     };
-    let take_one = |row: &mut Ticket| {
-        row.stock -= 1;
-        Ok::<_, Error>(())
+    let blocking = || tickets.modify(1, take_one).run().is_ok();
+    let shared = tickets.clone();
+    let awaited = move || {
+        let sale = shared.modify(1, take_one);
+        async { sale.await.is_ok() }
     };
-    let modify = || _ = tickets.modify(1, take_one).run().unwrap();
-    let rounds = [(); ROUNDS].map(|()| [hot_row(&tickets, &textbook), hot_row(&tickets, &modify)]);
-    let [textbook, ours] = [0, 1].map(|way| {
+    let rounds = [(); ROUNDS].map(|()| {
+        [
+            hot_row(&tickets, |window| drive::threads(CALLERS, window, textbook)),
+            hot_row(&tickets, |window| drive::threads(CALLERS, window, blocking)),
+            hot_row(&tickets, |window| drive::tasks(CALLERS, window, awaited.clone())),
+        ]
+    });
+    let medians = [0, 1, 2].map(|way| {
         let mut rounds = rounds.map(|round| round[way]);
         rounds.sort_by(|a, b| a.0.total_cmp(&b.0));
         rounds[ROUNDS / 2]
     });
-    println!(
-        "  {CALLERS} callers: retry loop {:.0}/s, p99 {:.0?}; modify {:.0}/s, p99 {:.0?} ({:.1}x)",
-        textbook.0,
-        textbook.1,
-        ours.0,
-        ours.1,
-        ours.0 / textbook.0,
-    );
+    for (way, (rate, p99)) in
+        ["retry loop", "modify, blocking", "modify, awaited"].iter().zip(medians)
+    {
+        let ratio = rate / medians[0].0;
+        println!("  {CALLERS} callers, {way}: {rate:.0}/s, p99 {p99:.1} ms ({ratio:.1}x)");
+    }
 }
 
 fn main() {

@@ -6,6 +6,9 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
+/// PostgreSQL plans a prepared statement anew for its first five calls.
+const WARM_UP_CALLS: u64 = 6;
+
 /// The time in which answers count. Callers start before it, to warm up.
 #[derive(Clone, Copy)]
 pub struct Window {
@@ -110,6 +113,21 @@ where
         .into_iter()
         .map(|task| runtime.block_on(task).unwrap())
         .fold(Tally::default(), Tally::merge)
+}
+
+/// Like [`pooled`], but each connection first makes enough calls to fill its server's caches and
+/// settle its plans. Otherwise a short window would count against a large pool.
+pub fn warmed_and_pooled<C: Send>(
+    callers: usize,
+    length: Duration,
+    connections: &mut [C],
+    call: impl Fn(&mut C) -> bool + Sync,
+) -> Tally {
+    let warm_up = on_threads(&mut *connections, |connection| {
+        let acknowledged = (0..WARM_UP_CALLS).map(|_| u64::from(call(connection))).sum();
+        Tally { acknowledged, failed: WARM_UP_CALLS - acknowledged, latencies: Vec::new() }
+    });
+    warm_up.merge(pooled(callers, Window::new(length), connections, call))
 }
 
 /// Callers that queue for `connections` in a perfect pool: first come, first served, and with no

@@ -7,10 +7,11 @@ use stockroom::InventoryRepository;
 
 use crate::common::drive::{self, Tally, Window};
 use crate::common::support::{Backend, Scratch, Sql};
-use crate::ours::{self, Callers, SKUS};
+use crate::ours::{Callers, SKUS, Shop, TENANT};
 use crate::proxy::Proxy;
 use crate::rivals::{self, Rival};
 use crate::rows::{Demand, Job, Route, Row};
+use crate::{orders, processes};
 
 const STOCK: i64 = 1_000_000_000;
 
@@ -20,7 +21,7 @@ pub enum Contender {
     /// One writer with a round's worth of orders always at hand, and no callers.
     Ceiling,
     Ours(Callers),
-    /// Stockroom selling, as the measure for its refusals.
+    /// Stockroom selling, as the measure for its refusals and for sales beside failures.
     OurSales(Callers),
 }
 
@@ -34,7 +35,7 @@ pub struct Figures {
 pub struct Arena {
     row: Row,
     url: String,
-    inventory: InventoryRepository,
+    shop: Shop,
     sql: Sql,
     _proxy: Option<Proxy>,
     _scratch: Scratch,
@@ -44,13 +45,14 @@ impl Arena {
     pub fn new(row: Row) -> Self {
         let scratch = Scratch::new(row.backend);
         // Not the repository that sells, which should not start out knowing the items.
-        let admin = InventoryRepository::connect(&scratch.url).unwrap();
+        let admin = InventoryRepository::connect(&scratch.url).unwrap().tenant(TENANT);
         admin.migrate().unwrap();
         for skus in SKUS[..row.demand.items()].chunks(10_000) {
             admin.create_many(skus.iter().map(|sku| (sku, STOCK))).run().unwrap();
         }
         admin.create("sold-out", 0).run().unwrap();
         let mut sql = scratch.sql();
+        orders::create_table(&mut sql, &row, "orders");
         rivals::create_tables(&mut sql, &row, STOCK);
         if row.backend == Backend::Postgres {
             sql.run("VACUUM ANALYZE rival_items, stockroom_items");
@@ -69,22 +71,11 @@ impl Arena {
             }
             _ => scratch.url.clone(),
         };
-        let inventory = ours::connect(&row, &url);
-        Self { row, url, inventory, sql, _proxy: proxy, _scratch: scratch }
+        let shop = Shop::connect(row, &url);
+        Self { row, url, shop, sql, _proxy: proxy, _scratch: scratch }
     }
 
-    /// The pool sizes to try, for a contender whose callers each need a connection.
-    pub fn pool_sizes(&self, contender: Contender) -> Vec<usize> {
-        let own_connections = (contender, self.row.job)
-            == (Contender::Ours(Callers::Threads), Job::SellInTransaction);
-        if !own_connections && !matches!(contender, Contender::Rival(_)) {
-            return Vec::new();
-        }
-        let sizes = [1, 2, 4, 8, 16, 32, 64].into_iter();
-        sizes.filter(|size| (self.row.processes..=self.row.callers).contains(size)).collect()
-    }
-
-    /// Panics unless the stock and the ledger have moved by exactly what was acknowledged.
+    /// Panics unless the stock, the ledger and the order rows have moved by exactly what was acknowledged.
     pub fn run(&mut self, contender: Contender, pool: usize, length: Duration) -> Figures {
         let row = match contender {
             Contender::OurSales(_) => Row { job: Job::Sell, ..self.row },
@@ -94,8 +85,10 @@ impl Arena {
         let mut tally = self.drive(row, contender, pool, length);
         let orders = if contender == Contender::Ceiling { row.callers } else { 1 };
         let lines = if row.job == Job::Refuse { 0 } else { row.demand.lines() };
-        let sold = tally.acknowledged as i64 * (orders * lines) as i64;
-        assert_eq!(self.books(contender), before.map(|units| units - sold), "wrong counts");
+        let placed = tally.acknowledged as i64 * orders as i64;
+        let (sold, rows) = (placed * lines as i64, if row.order_row { placed } else { 0 });
+        let expected = [before[0] - sold, before[1] - sold, before[2] + rows];
+        assert_eq!(self.books(contender), expected, "wrong counts in {}", row.name);
         Figures {
             per_second: (tally.latencies.len() * orders) as f64 / length.as_secs_f64(),
             p50: tally.percentile(50),
@@ -106,47 +99,51 @@ impl Arena {
 
     fn drive(&mut self, row: Row, contender: Contender, pool: usize, length: Duration) -> Tally {
         if row.demand == Demand::Fresh {
-            self.inventory = ours::connect(&row, &self.url);
+            self.shop = Shop::connect(row, &self.url);
         }
+        self.shop.row = row;
         match contender {
             Contender::Rival(rival) => {
-                let mut sellers: Vec<_> =
-                    (0..pool).map(|_| rival.connect(&row, &self.url)).collect();
-                drive::pooled(row.callers, Window::new(length), &mut sellers, |seller| {
+                let mut sellers = rival.connect(&row, &self.url, pool);
+                drive::warmed_and_pooled(row.callers, length, &mut sellers, |seller| {
                     rival.sell(seller, &row)
                 })
             }
             Contender::Ceiling => {
-                let mut sellers = [Rival::Guarded.connect(&row, &self.url)];
+                let mut sellers = Rival::Statement.connect(&row, &self.url, 1);
                 drive::pooled(1, Window::new(length), &mut sellers, |seller| {
-                    seller.sell_at_once(row.callers)
+                    rivals::sell_at_once(seller, row.callers)
                 })
             }
             Contender::Ours(Callers::Threads) if row.job == Job::SellInTransaction => {
                 let connect = |_| PgConnection::establish(&self.url).unwrap();
-                let (mut connections, inventory): (Vec<_>, _) =
-                    ((0..pool).map(connect).collect(), &self.inventory);
-                drive::pooled(row.callers, Window::new(length), &mut connections, |connection| {
-                    ours::sell_in_transaction(inventory, &row, connection)
+                let (mut connections, shop): (Vec<_>, _) =
+                    ((0..pool).map(connect).collect(), &self.shop);
+                drive::warmed_and_pooled(row.callers, length, &mut connections, |connection| {
+                    shop.buy_in_transaction(connection)
                 })
             }
             Contender::Ours(callers) if row.processes > 1 => {
-                ours::run_in_processes(&row, &self.url, callers, length)
+                processes::run(&row, &self.url, callers, length)
             }
             Contender::Ours(callers) | Contender::OurSales(callers) => {
-                ours::run(&self.inventory, row, callers, Window::new(length))
+                self.shop.run(callers, Window::new(length))
             }
         }
     }
 
-    /// The sum of the stock, and the sum of the ledger.
-    fn books(&mut self, contender: Contender) -> [i64; 2] {
+    /// The sum of the stock, the sum of the ledger, and the number of order rows.
+    fn books(&mut self, contender: Contender) -> [i64; 3] {
         let integer = if self.row.backend.is_mysql() { "SIGNED" } else { "bigint" };
         match contender {
             Contender::Rival(_) | Contender::Ceiling => {
-                [("stock", "rival_items"), ("delta", "rival_ledger")]
+                [("stock", "rival_items"), ("delta", "rival_ledger"), ("1", "rival_orders")]
             }
-            _ => [("stock", "stockroom_items"), ("stock_change", "stockroom_ledger")],
+            _ => [
+                ("stock", "stockroom_items"),
+                ("stock_change", "stockroom_ledger"),
+                ("1", "orders"),
+            ],
         }
         .map(|(column, table)| {
             self.sql.number(&format!(

@@ -2,35 +2,20 @@
 
 use std::fmt::Write;
 
-use crate::arena::{Contender, Figures};
-use crate::common::median;
+use crate::arena::Contender;
+use crate::measure::Entry;
 use crate::ours::Callers;
 use crate::rows::Row;
 
-pub struct Entry {
-    pub contender: Contender,
-    /// Zero for Stockroom's own pool.
-    pub pool: usize,
-    pub runs: Vec<Figures>,
-}
-
 impl Entry {
-    fn median(&self, figure: fn(&Figures) -> f64) -> f64 {
-        median(self.runs.iter().map(figure))
-    }
-
-    fn rate(&self) -> f64 {
-        self.median(|run| run.per_second)
-    }
-
-    fn title(&self) -> &'static str {
+    fn title(&self, row: &Row) -> &'static str {
         match self.contender {
-            Contender::Rival(rival) => rival.title(),
+            Contender::Rival(rival) => rival.title(row.backend),
             Contender::Ceiling => "bare batches, no callers",
             Contender::Ours(Callers::Threads) => "Stockroom, threads",
             Contender::Ours(Callers::Tasks) => "Stockroom, async",
-            Contender::OurSales(Callers::Threads) => "Stockroom's sales, threads",
-            Contender::OurSales(Callers::Tasks) => "Stockroom's sales, async",
+            Contender::OurSales(Callers::Threads) => "Stockroom's plain sales, threads",
+            Contender::OurSales(Callers::Tasks) => "Stockroom's plain sales, async",
         }
     }
 
@@ -40,6 +25,9 @@ impl Entry {
 
     /// The median rate, and half the distance between the slowest and the fastest run.
     fn rate_with_spread(&self) -> String {
+        if self.is_trial {
+            return format!("{} (trial)", thousands(self.rate()));
+        }
         let rates = || self.runs.iter().map(|run| run.per_second);
         let spread = rates().fold(0.0, f64::max) - rates().fold(f64::MAX, f64::min);
         format!("{} ±{:.0}%", thousands(self.rate()), 50.0 * spread / self.rate())
@@ -61,12 +49,8 @@ pub fn print_details(row: &Row, entries: &[Entry]) {
     for entry in entries {
         println!(
             "| {} | {} | {} | {:.2} | {:.2} | {} |",
-            entry.title(),
-            match (entry.contender, entry.pool) {
-                (Contender::Ceiling, _) => "1".to_owned(),
-                (_, 0) => "default".to_owned(),
-                (_, pool) => pool.to_string(),
-            },
+            entry.title(row),
+            entry.pool.map_or("default".to_owned(), |pool| pool.to_string()),
             entry.rate_with_spread(),
             entry.median(|run| run.p50),
             entry.median(|run| run.p99),
@@ -76,27 +60,29 @@ pub fn print_details(row: &Row, entries: &[Entry]) {
 }
 
 pub fn print_summary(results: &[(Row, Vec<Entry>)]) {
-    println!("\n| Workload | Fastest rival | Orders/s | Threads | Async | Ratios | Target |");
-    println!("|---|---|--:|--:|--:|--:|---|");
+    println!("\n| Workload | Fastest rival | Orders/s | Threads | Async | Ratios |");
+    println!("|---|---|--:|--:|--:|--:|");
     for (row, entries) in results {
-        let rivals = entries
-            .iter()
-            .filter(|entry| !entry.is_ours() && entry.contender != Contender::Ceiling);
+        let rivals = entries.iter().filter(|entry| {
+            !entry.is_ours() && !entry.is_trial && entry.contender != Contender::Ceiling
+        });
         let rival = rivals.max_by(|a, b| a.rate().total_cmp(&b.rate())).unwrap();
         let [threads, tasks] = [Callers::Threads, Callers::Tasks].map(|callers| {
             entries.iter().find(|entry| entry.contender == Contender::Ours(callers)).unwrap()
         });
-        let [a, b] = [threads, tasks].map(|ours| ours.rate() / rival.rate());
-        let met = a.max(b) >= row.target && a.min(b) >= 0.7 * row.target;
+        // Against its own plain sales, each way of calling is compared with itself.
+        let ratio = |ours: &Entry, callers| {
+            let own = entries.iter().find(|entry| entry.contender == Contender::OurSales(callers));
+            ours.rate() / own.unwrap_or(rival).rate()
+        };
+        let (a, b) = (ratio(threads, Callers::Threads), ratio(tasks, Callers::Tasks));
         println!(
-            "| {} | {} | {} | {} | {} | {a:.2}x, {b:.2}x | {}x, {} |",
+            "| {} | {} | {} | {} | {} | {a:.2}x, {b:.2}x |",
             row.title,
-            rival.title(),
+            rival.title(row),
             rival.rate_with_spread(),
             threads.rate_with_spread(),
             tasks.rate_with_spread(),
-            row.target,
-            if met { "met" } else { "**missed**" },
         );
     }
 }
@@ -112,7 +98,7 @@ pub fn chart(row: &Row, entries: &[Entry]) -> String {
         row.title, row.callers
     );
     for (entry, y) in entries.iter().zip((40..).step_by(30)) {
-        let (width, text) = (440.0 * entry.rate() / entries[0].rate(), y + 16);
+        let (width, text) = (420.0 * entry.rate() / entries[0].rate(), y + 16);
         let colour = match entry.contender {
             Contender::Ours(_) => "#1f6feb",
             Contender::Ceiling => "#dde1e6",
@@ -120,11 +106,11 @@ pub fn chart(row: &Row, entries: &[Entry]) -> String {
         };
         writeln!(
             svg,
-            "<text x='190' y='{text}' text-anchor='end'>{}</text>\
-             <rect x='200' y='{y}' width='{width:.0}' height='22' fill='{colour}'/>\
+            "<text x='210' y='{text}' text-anchor='end'>{}</text>\
+             <rect x='220' y='{y}' width='{width:.0}' height='22' fill='{colour}'/>\
              <text x='{:.0}' y='{text}'>{}</text>",
-            entry.title(),
-            width + 206.0,
+            entry.title(row),
+            width + 226.0,
             thousands(entry.rate()),
         )
         .unwrap();

@@ -1,9 +1,8 @@
-//! The workloads, and their targets.
+//! The workloads.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use crate::common::support::Backend;
-use crate::rivals::Rival;
 
 pub const CATALOGUE: usize = 100_000;
 
@@ -19,9 +18,17 @@ pub enum Route {
 pub enum Job {
     Sell,
     ReserveAndConfirm,
-    /// Measured against Stockroom's own rate of sales.
+    /// One order row in a hundred breaks a constraint. Only the other orders count.
+    SellWithFailures,
     Refuse,
     SellInTransaction,
+}
+
+impl Job {
+    /// Whether the measure is Stockroom's own rate of plain sales, instead of a rival.
+    pub fn is_compared_with_sales(self) -> bool {
+        matches!(self, Self::SellWithFailures | Self::Refuse)
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -66,85 +73,77 @@ impl Demand {
 pub struct Row {
     pub name: &'static str,
     pub title: &'static str,
-    pub target: f64,
     pub backend: Backend,
     pub route: Route,
     pub job: Job,
     pub demand: Demand,
     pub callers: usize,
     pub processes: usize,
-    /// The one that is usually fastest comes first.
-    pub rivals: &'static [Rival],
-    /// Whether to measure the database's own limit too.
-    pub ceiling: bool,
+    /// Whether each sale writes the service's own order row too.
+    pub order_row: bool,
+    /// The headline gives every rival full runs, measures the ceiling, and is drawn as a chart.
+    pub is_headline: bool,
 }
 
 pub fn all() -> Vec<Row> {
-    use Rival::{ForUpdate, Function, Guarded, RedisLock, Textbook};
-    let row = |name, target, title| Row {
+    use Backend::{Mysql, Sqlite};
+    use Demand::{Fresh, SkewedThree, Uniform};
+    let bare = |name, title| Row {
         name,
         title,
-        target,
         backend: Backend::Postgres,
         route: Route::Direct,
         job: Job::Sell,
         demand: Demand::Hot,
         callers: 256,
         processes: 1,
-        rivals: &[Function, Guarded, ForUpdate, Textbook, RedisLock],
-        ceiling: false,
+        order_row: false,
+        is_headline: false,
     };
-    let on =
-        |backend, row| Row { backend, rivals: &[Guarded, ForUpdate, Textbook, RedisLock], ..row };
+    let order = |name, title| Row { order_row: true, ..bare(name, title) };
     vec![
-        Row { ceiling: true, ..row("hot", 10.0, "PostgreSQL, one hot item") },
-        Row { processes: 4, ..row("processes", 5.0, "the same from 4 processes") },
+        Row { is_headline: true, ..order("order", "PostgreSQL, one hot item, with the order row") },
+        Row { processes: 4, ..order("order-processes", "the same from 4 processes") },
         Row {
             route: Route::Delayed,
-            ..row("delayed", 5.0, "the same with 1 ms added to each round trip")
+            ..order("order-delayed", "the same with 1 ms added to each round trip")
         },
-        Row { route: Route::Pgbouncer, ..row("pgbouncer", 5.0, "the same through PgBouncer") },
-        Row { demand: Demand::Uniform, ..row("spread", 3.0, "PostgreSQL, 100,000 items, uniform") },
+        Row { route: Route::Pgbouncer, ..order("order-pgbouncer", "the same through PgBouncer") },
         Row {
-            demand: Demand::SkewedThree,
-            ..row("skewed", 3.0, "PostgreSQL, three-line orders, skewed")
+            job: Job::SellWithFailures,
+            ..order("order-failing", "the same with 1% of the rows breaking a constraint")
         },
-        Row {
-            demand: Demand::SkewedThree,
-            processes: 4,
-            ..row("carts", 1.0, "the same from 4 processes")
-        },
-        Row { callers: 8, ..row("eight", 2.0, "PostgreSQL, one hot item, 8 callers") },
-        Row { callers: 1, ..row("lone", 0.8, "a lone caller, an item that it has used") },
-        Row {
-            callers: 1,
-            demand: Demand::Fresh,
-            rivals: &[Guarded],
-            ..row("lone-fresh", 1.0, "a lone caller, a new item each time")
-        },
-        Row {
-            ceiling: true,
-            ..on(Backend::Mysql, row("mariadb-hot", 10.0, "MariaDB, one hot item"))
-        },
-        Row {
-            demand: Demand::Uniform,
-            ..on(Backend::Mysql, row("mariadb-spread", 3.0, "MariaDB, 100,000 items, uniform"))
-        },
-        Row { ceiling: true, ..on(Backend::Sqlite, row("sqlite", 8.0, "SQLite, one hot item")) },
         Row {
             job: Job::ReserveAndConfirm,
-            rivals: &[Function],
-            ..row("holds", 5.0, "PostgreSQL, reserve and confirm, hot")
+            ..order("checkout", "PostgreSQL, reserve, then confirm with the order row")
+        },
+        bare("hot", "PostgreSQL, one hot item, no order row"),
+        Row { demand: Uniform, ..bare("spread", "PostgreSQL, 100,000 items, uniform") },
+        Row { demand: SkewedThree, ..bare("skewed", "PostgreSQL, three-line orders, skewed") },
+        Row { demand: SkewedThree, processes: 4, ..bare("carts", "the same from 4 processes") },
+        Row { callers: 8, ..bare("eight", "PostgreSQL, one hot item, 8 callers") },
+        Row { callers: 1, ..bare("lone", "a lone caller, an item that it has used") },
+        Row {
+            callers: 1,
+            demand: Fresh,
+            ..bare("lone-fresh", "a lone caller, a new item each time")
         },
         Row {
-            job: Job::Refuse,
-            rivals: &[],
-            ..row("refusals", 1.0, "PostgreSQL, refusals once sold out")
+            backend: Mysql,
+            ..order("mariadb-order", "MariaDB, one hot item, with the order row")
         },
+        Row { backend: Mysql, ..bare("mariadb-hot", "MariaDB, one hot item, no order row") },
+        Row {
+            backend: Mysql,
+            demand: Uniform,
+            ..bare("mariadb-spread", "MariaDB, 100,000 items, uniform")
+        },
+        Row { backend: Mysql, callers: 1, ..bare("mariadb-lone", "MariaDB, a lone caller") },
+        Row { backend: Sqlite, ..order("sqlite", "SQLite, one hot item, with the order row") },
+        Row { job: Job::Refuse, ..bare("refusals", "PostgreSQL, refusals once sold out") },
         Row {
             job: Job::SellInTransaction,
-            rivals: &[Guarded],
-            ..row("run-on", 0.8, "PostgreSQL, `.run_on` in the caller's transaction")
+            ..bare("run-on", "PostgreSQL, `.run_on` in the caller's transaction")
         },
     ]
 }

@@ -1,5 +1,7 @@
 //! The conformance suite on the server at `STOCKROOM_MYSQL_URL`, through Diesel's MariaDB backend.
 
+#[path = "conformance/batch_writers_on_servers.rs"]
+mod batch_writers_on_servers;
 mod conformance;
 #[path = "conformance/costs.rs"]
 mod costs;

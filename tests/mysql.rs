@@ -1,5 +1,7 @@
 //! The conformance suite on the MySQL or MariaDB server at `STOCKROOM_MYSQL_URL`.
 
+#[path = "conformance/batch_writers_on_servers.rs"]
+mod batch_writers_on_servers;
 mod conformance;
 #[path = "conformance/costs.rs"]
 mod costs;

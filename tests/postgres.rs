@@ -1,5 +1,9 @@
 //! The conformance suite on the server at `STOCKROOM_POSTGRES_URL`.
 
+#[path = "conformance/batch_writers_deferred.rs"]
+mod batch_writers_deferred;
+#[path = "conformance/batch_writers_on_servers.rs"]
+mod batch_writers_on_servers;
 #[path = "conformance/commit_faults.rs"]
 mod commit_faults;
 mod conformance;

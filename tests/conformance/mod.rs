@@ -1,6 +1,7 @@
 //! What must hold on every backend. The including file names `Conn` and `BACKEND`.
 
 mod backorders;
+pub mod batch_writers;
 mod books;
 mod cached;
 mod clock;

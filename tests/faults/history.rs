@@ -81,6 +81,14 @@ impl Way {
     }
 }
 
+/// What a call gives to the batch writer.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Row {
+    Good,
+    BreaksConstraint,
+    Panics,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Line {
     pub item: Item,
@@ -130,6 +138,7 @@ pub struct Call {
     pub id: CallId,
     pub ask: Ask,
     pub way: Way,
+    pub row: Option<Row>,
     pub start: Time,
     pub end: Time,
     pub outcome: Outcome,
@@ -164,8 +173,12 @@ impl Journal {
     }
 
     pub fn begin(&self, id: CallId, ask: Ask, way: Way) -> Call {
+        self.begin_with(id, ask, way, None)
+    }
+
+    pub fn begin_with(&self, id: CallId, ask: Ask, way: Way, row: Option<Row>) -> Call {
         let (start, end, outcome) = (now(), Time::MAX, Outcome::Unknown(None));
-        self.note(Call { id, ask, way, start, end, outcome })
+        self.note(Call { id, ask, way, row, start, end, outcome })
     }
 
     pub fn end(&self, call: Call, outcome: Outcome) -> Call {

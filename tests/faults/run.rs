@@ -13,7 +13,7 @@ use tempfile::TempDir;
 
 use crate::checker::{self, Books};
 use crate::client::workload::{FLEETING, LASTING};
-use crate::client::{Plan, Process, requests};
+use crate::client::{Plan, Process, requests, rows};
 use crate::history::{self, Ask, Call, Journal, Outcome, Time, Verb, Way};
 use crate::nemesis::Fault;
 use crate::proxy::Proxy;
@@ -60,7 +60,8 @@ impl Run {
         let (verb, lines, key) = (Verb::Create, LASTING.map(|item| (item, 5)).collect(), None);
         let journal = Journal::create(&run.folder.join("opening.journal"));
         let call = journal.begin(0, Ask { verb, lines, key }, Way::Run);
-        let outcome = requests::run(&InventoryRepository::connect(&run.url).unwrap(), &call);
+        let inventory = InventoryRepository::connect(&run.url).unwrap();
+        let outcome = requests::run(&inventory, &rows::writer(&run.url), &call);
         journal.end(call, outcome);
         run
     }
@@ -145,6 +146,7 @@ impl Run {
     fn settle(&self, calls: &[Call]) -> Vec<Call> {
         let inventory = InventoryRepository::connect(&self.url).unwrap();
         let journal = Journal::create(&self.folder.join("closing.journal"));
+        let writer = rows::writer(&self.url);
         let (mut ids, mut closing) = (1.., Vec::new());
         for item in LASTING.chain(FLEETING) {
             let (verb, lines, key) = (Verb::Read, vec![(item, 0)], None);
@@ -159,13 +161,13 @@ impl Run {
             repeats.into_values().partition(|ask| matches!(ask.verb, Verb::Stocktake { .. }));
         for ask in counts {
             let call = journal.begin(ids.next().unwrap(), ask, Way::Run);
-            let outcome = requests::run(&inventory, &call);
+            let outcome = requests::run(&inventory, &writer, &call);
             closing.push(journal.end(call, outcome));
         }
         for asks in others.chunks(500) {
             let send = |ask: &Ask| {
                 let call = journal.begin(ids.next().unwrap(), ask.clone(), Way::Await);
-                (requests::request(&inventory, &call).into_future(), call)
+                (requests::request(&inventory, &writer, &call).into_future(), call)
             };
             for (response, call) in asks.iter().map(send).collect::<Vec<_>>() {
                 closing.push(journal.end(call, requests::outcome(block_on(response))));
@@ -179,10 +181,14 @@ impl Run {
         let requests = calls.iter().filter(|call| call.ask.verb != Verb::Read);
         for call in requests {
             let name = match call.outcome {
+                Outcome::Receipt { replayed: false, .. } if call.row.is_some() => {
+                    "accepted with a row"
+                }
                 Outcome::Receipt { replayed: false, .. } => "accepted",
                 Outcome::Receipt { .. } => "replayed",
                 Outcome::Unknown(_) if call.end == Time::MAX => "dropped or killed",
                 Outcome::Unknown(_) => "unknown",
+                Outcome::Failed(ref error) if error.contains("planned_failure") => "bad row",
                 Outcome::Failed(_) | Outcome::Absurd(_) => "failed",
                 _ => "refused",
             };

@@ -114,6 +114,9 @@ impl Servers {
         InventoryRepository::connect(&url).unwrap().migrate().unwrap();
         sql.run(
             "CREATE TABLE orders (id bigint PRIMARY KEY);
+             CREATE TABLE batch_rows (
+                 nonce bigint PRIMARY KEY, id bigint, request_key text,
+                 CONSTRAINT planned_failure CHECK (id >= 0));
              CREATE TABLE outside_writes (
                  id bigint PRIMARY KEY, item_id bigint, version bigint, units bigint, bump bigint)",
         );

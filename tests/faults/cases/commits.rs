@@ -8,6 +8,8 @@ use stockroom::{Error, HoldState, InventoryRepository, Receipt, Request, Result}
 
 use super::seats::{CREATE_SEATS, Seat};
 use super::{SERVERS, Shop, insist, on_each_server, with_deadline};
+use crate::client::rows;
+use crate::history::Row;
 use crate::proxy::{Harm, Moment};
 use crate::support::Backend;
 use crate::with_connection_type;
@@ -27,6 +29,34 @@ fn a_cut_at_any_moment_gives_one_deduction_and_the_receipt() {
             assert_eq!((receipt.lines[0].stock, shop.stock()), (left, left));
         }
     }
+}
+
+#[test]
+fn a_lost_commit_or_reply_gives_one_row_of_the_hosts() {
+    on_each_server(|backend| {
+        let shop = Shop::new(backend, with_deadline(30_000), 7);
+        let mut sql = shop.scratch.sql();
+        sql.run("CREATE TABLE batch_rows (nonce bigint PRIMARY KEY, id bigint, request_key text)");
+        let (url, writer) = (&shop.proxy.url, rows::writer(&shop.proxy.url));
+        let cuts =
+            MOMENTS.into_iter().flat_map(|at| [(at, Harm::Cut, true), (at, Harm::Cut, false)]);
+        for (id, (moment, harm, on_pool)) in
+            (0..).zip(cuts.chain([(Moment::AfterCommit, Harm::Stall, true)]))
+        {
+            let sprung = shop.proxy.trap(moment, harm);
+            let order = shop.inventory.take([("ticket", 1)]).with(&writer, (id, Row::Good));
+            let receipt = match on_pool {
+                true => order.run(),
+                false => {
+                    with_connection_type!(url, C => order.run_on(&mut C::establish(url).unwrap()))
+                }
+            };
+            sprung.recv().unwrap();
+            assert!(!receipt.unwrap().replayed, "{moment:?}");
+            let stored = sql.numbers("SELECT id AS n FROM batch_rows ORDER BY id");
+            assert_eq!((stored, shop.stock()), (Vec::from_iter(0..=id), 6 - id), "{moment:?}");
+        }
+    });
 }
 
 #[test]

@@ -4,6 +4,7 @@ mod cached;
 mod commits;
 mod outages;
 mod pools;
+mod round_trips;
 mod seats;
 mod set_ups;
 mod settings;

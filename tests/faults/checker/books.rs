@@ -15,6 +15,7 @@ pub struct Books {
     /// In the order in which they were made.
     pub outside_writes: Vec<OutsideWrite>,
     pub host_rows: Vec<HostRow>,
+    pub batch_rows: Vec<BatchRow>,
 }
 
 impl Books {
@@ -29,6 +30,7 @@ impl Books {
                 holds: sql_query(HOLDS).load(conn).unwrap(),
                 outside_writes: sql_query("SELECT * FROM outside_writes ORDER BY id").load(conn).unwrap(),
                 host_rows: sql_query("SELECT id FROM orders").load(conn).unwrap(),
+                batch_rows: sql_query("SELECT * FROM batch_rows").load(conn).unwrap(),
             }
         })
     }
@@ -91,6 +93,11 @@ rows! {
     /// What the host wrote in a call's transaction.
     HostRow {
         id: CallId as BigInt,
+    }
+    /// What the batch writer stored for a call, with the key of the receipt that it was given.
+    BatchRow {
+        id: CallId as BigInt,
+        request_key: String as Text,
     }
 }
 

@@ -1,11 +1,13 @@
 //! Compares what the clients were told with what the database holds.
 //!
 //! It shares no code with the crate. `states` replays each item's ledger, `calls` looks for each
-//! call in the ledger, and `moments` checks that what a call saw was true while it lasted.
+//! call in the ledger, `rows` for its batch writer's row, and `moments` checks that what a call saw
+//! was true while it lasted.
 
 mod books;
 mod calls;
 mod moments;
+mod rows;
 mod states;
 mod tests;
 
@@ -76,6 +78,7 @@ pub fn check(calls: &[Call], books: &Books, crashes: &[Range<Time>]) -> Vec<Viol
     let states = states::replay(books, &mut report);
     let stored = calls::Stored::new(books);
     calls::check(calls, &stored, &mut report);
+    rows::check(calls, &stored, books, &mut report);
     moments::check(calls, &stored, &states, crashes, &mut report);
     report.0
 }

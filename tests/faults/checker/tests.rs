@@ -3,8 +3,8 @@
 use stockroom::InventoryRepository;
 
 use super::{Books, Kind, check};
-use crate::client::requests;
-use crate::history::{Ask, Call, Item, Line, Outcome, Shortage, Verb, Way, now};
+use crate::client::{requests, rows};
+use crate::history::{Ask, Call, Item, Line, Outcome, Row, Shortage, Verb, Way, now};
 use crate::servers::Servers;
 
 /// Item 0 is created with 3 units. Calls 1 and 2 buy one each, and call 3 is refused two.
@@ -29,11 +29,16 @@ impl Shop {
     }
 
     fn call(&mut self, verb: Verb, lines: &[(Item, i64)]) -> &mut Call {
+        self.call_with(verb, lines, None)
+    }
+
+    fn call_with(&mut self, verb: Verb, lines: &[(Item, i64)], row: Option<Row>) -> &mut Call {
         let id = self.calls.len() as i64;
         let ask = Ask { verb, lines: lines.to_vec(), key: Some(format!("key-{id}")) };
         let outcome = Outcome::Unknown(None);
-        let mut call = Call { id, ask, way: Way::Run, start: now(), end: 0, outcome };
-        (call.outcome, call.end) = (requests::run(&self.inventory, &call), now());
+        let mut call = Call { id, ask, way: Way::Run, row, start: now(), end: 0, outcome };
+        let writer = rows::writer(&self.servers.url("sqlite"));
+        (call.outcome, call.end) = (requests::run(&self.inventory, &writer, &call), now());
         self.calls.push_mut(call)
     }
 
@@ -233,4 +238,56 @@ fn names_an_empty_return_unless_its_item_was_deleted() {
     assert_eq!(shop.violations(), []);
     shop.spoil("UPDATE stockroom_ledger SET kind = 'adjust' WHERE kind = 'delete'");
     shop.is_guilty_of(Kind::Torn);
+}
+
+/// Call 4 is a sale with its row. The rows of calls 5 and 6 fail, and call 7 is refused.
+fn shop_with_rows() -> Shop {
+    let mut shop = Shop::new();
+    for (units, row) in
+        [(1, Row::Good), (1, Row::BreaksConstraint), (1, Row::Panics), (99, Row::Good)]
+    {
+        shop.call_with(Verb::Take, &[(2, units)], Some(row));
+    }
+    assert!(shop.calls[5..7].iter().all(|call| matches!(call.outcome, Outcome::Failed(_))));
+    assert_eq!(shop.violations(), []);
+    shop
+}
+
+#[test]
+fn names_an_order_without_its_row() {
+    let mut shop = shop_with_rows();
+    shop.spoil("DELETE FROM batch_rows");
+    assert_eq!(shop.violations(), [Kind::LostOrder]);
+    shop.calls[4].outcome = Outcome::Unknown(None);
+    shop.is_guilty_of(Kind::Torn);
+}
+
+#[test]
+fn names_a_row_that_is_stored_twice() {
+    let shop = shop_with_rows();
+    shop.spoil("INSERT INTO batch_rows VALUES (-1, 4, 'key-4')");
+    assert_eq!(shop.violations(), [Kind::DoubledOrder]);
+}
+
+#[test]
+fn names_a_row_of_a_call_that_carried_none_failed_was_refused_or_was_never_made() {
+    let shop = shop_with_rows();
+    for id in [1, 5, 7, 99] {
+        shop.spoil(&format!("REPLACE INTO batch_rows VALUES (-1, {id}, 'key-{id}')"));
+        assert_eq!(shop.violations(), [Kind::Ghost]);
+    }
+}
+
+#[test]
+fn names_a_row_that_was_given_another_receipt() {
+    let shop = shop_with_rows();
+    shop.spoil("UPDATE batch_rows SET request_key = 'key-1'");
+    assert_eq!(shop.violations(), [Kind::WrongReceipt]);
+}
+
+#[test]
+fn names_a_bad_row_that_passed_and_a_good_one_that_got_its_error() {
+    let mut shop = shop_with_rows();
+    (shop.calls[4].row, shop.calls[6].row) = (Some(Row::Panics), Some(Row::Good));
+    assert_eq!(shop.violations(), [Kind::Torn, Kind::Absurd]);
 }

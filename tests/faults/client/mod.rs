@@ -3,6 +3,7 @@
 mod node;
 mod process;
 pub mod requests;
+pub mod rows;
 pub mod workload;
 
 use std::fs::File;
@@ -106,7 +107,8 @@ impl<C: PoolConnection + R2D2Connection> Client<C> {
         let id = self.id();
         let ask = workload.next(id);
         let is_bulk = matches!(ask.verb, Verb::Stocktake { bulk: true, .. });
-        let call = self.journal.begin(id, ask, if is_bulk { Way::Run } else { way });
+        let way = if is_bulk { Way::Run } else { way };
+        let call = self.journal.begin_with(id, ask, way, workload.row());
         let outcome = node.perform(&call);
         self.end(call, outcome, workload);
     }
@@ -129,13 +131,15 @@ impl<C: PoolConnection + R2D2Connection> Client<C> {
         let least = if read.stock < 0 { -10 } else { 0 };
         let (id, lines) = (self.id(), vec![(item, workload.rng.i64(least..10))]);
         let key = Some(format!("count-{id}"));
-        let call = self.journal.begin(id, Ask { verb, lines, key }, Way::Run);
+        let call = self.journal.begin_with(id, Ask { verb, lines, key }, Way::Run, workload.row());
         let outcome = node.perform(&call);
         self.end(call, outcome, workload);
     }
 
     fn batch(&self, node: &Node<C>, workload: &mut Workload) {
         let mut pending: Vec<(Call, _)> = Vec::new();
+        // Rounds without rows take other paths.
+        let has_rows = workload.rng.bool();
         for _ in 0..workload.rng.usize(1..=BATCH) {
             let id = self.id();
             // A twin races the first use of its key.
@@ -143,8 +147,9 @@ impl<C: PoolConnection + R2D2Connection> Client<C> {
             let twin = twin.and_then(|(call, _)| call.repeat());
             let ask = twin.unwrap_or_else(|| workload.next(id));
             let way = if workload.rng.u8(..100) == 0 { Way::Drop } else { Way::Await };
-            let call = self.journal.begin(id, ask, way);
-            let response = requests::request(&node.inventory, &call).into_future();
+            let row = workload.row().filter(|_| has_rows);
+            let call = self.journal.begin_with(id, ask, way, row);
+            let response = requests::request(&node.inventory, &node.writer, &call).into_future();
             match way {
                 Way::Drop => workload.learn(&call),
                 _ => pending.push((call, response)),

@@ -10,10 +10,12 @@ use stockroom::{Error, InventoryRepository, PoolConnection, Receipt, Result};
 
 use super::Plan;
 use super::requests::{outcome, request, run};
+use super::rows::{self, Writer};
 use crate::history::{Call, Outcome, Way};
 
 pub struct Node<C: R2D2Connection + 'static> {
     pub inventory: InventoryRepository,
+    pub writer: Writer,
     /// The host's own connections, which the repository may share.
     host: Pool<ConnectionManager<C>>,
     before_host_work: String,
@@ -46,6 +48,7 @@ impl<C: PoolConnection + R2D2Connection> Node<C> {
         };
         Self {
             inventory: inventory.unwrap(),
+            writer: rows::writer(url),
             host,
             before_host_work: plan.before_host_work.clone(),
         }
@@ -53,22 +56,25 @@ impl<C: PoolConnection + R2D2Connection> Node<C> {
 
     /// Makes the call and waits for its outcome.
     pub fn perform(&self, call: &Call) -> Outcome {
-        let inventory = &self.inventory;
+        let Self { inventory, writer, .. } = self;
         match call.way {
-            Way::Run => run(inventory, call),
-            Way::RunOn => self.on_host(|conn| outcome(request(inventory, call).run_on(conn))),
-            Way::HostTransaction => self.on_host(|conn| self.in_host_transaction(conn, call)),
-            Way::Transaction => {
-                outcome(inventory.transaction(|conn: &mut C| order(inventory, conn, call)).run())
+            Way::Run => run(inventory, writer, call),
+            Way::RunOn => {
+                self.on_host(|conn| outcome(request(inventory, writer, call).run_on(conn)))
             }
+            Way::HostTransaction => self.on_host(|conn| self.in_host_transaction(conn, call)),
+            Way::Transaction => outcome(
+                inventory.transaction(|conn: &mut C| order(inventory, writer, conn, call)).run(),
+            ),
             Way::AwaitTransaction => {
-                let (own, call) = (inventory.clone(), call.clone());
-                let work = inventory.transaction(move |conn: &mut C| order(&own, conn, &call));
+                let (own, writer, call) = (inventory.clone(), writer.clone(), call.clone());
+                let work =
+                    inventory.transaction(move |conn: &mut C| order(&own, &writer, conn, &call));
                 outcome(block_on(work.into_future()))
             }
             Way::RollBack | Way::Panic => {
                 let work = inventory.transaction(|conn: &mut C| {
-                    order(inventory, conn, call)?;
+                    order(inventory, writer, conn, call)?;
                     if call.way == Way::Panic {
                         panic_quietly();
                     }
@@ -95,7 +101,7 @@ impl<C: PoolConnection + R2D2Connection> Node<C> {
     fn in_host_transaction(&self, conn: &mut C, call: &Call) -> Outcome {
         let mut committing = false;
         let result = conn.transaction(|conn| {
-            let receipt = order(&self.inventory, conn, call)?;
+            let receipt = order(&self.inventory, &self.writer, conn, call)?;
             committing = true;
             Ok::<_, Error>(receipt)
         });
@@ -120,12 +126,13 @@ impl<C: diesel::Connection, E> CustomizeConnection<C, E> for StatementCache {
 /// What a host does in a transaction. Its first statement fixes the snapshot, if there is one.
 fn order(
     inventory: &InventoryRepository,
+    writer: &Writer,
     conn: &mut impl PoolConnection,
     call: &Call,
 ) -> Result<Receipt> {
     conn.batch_execute(&format!("INSERT INTO orders VALUES ({})", call.id))?;
     conn.batch_execute(&format!("SELECT id FROM orders WHERE id = {}", call.id))?;
-    request(inventory, call).run_on(conn)
+    request(inventory, writer, call).run_on(conn)
 }
 
 /// Unwinds without the hook, which ends the client at any panic that was not planned.

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use stockroom::{Count, Error, InventoryRepository, ItemKey, Request, Rest, Result, Subject};
 
+use super::rows::Writer;
 use crate::history::{Ask, Call, Item, Line, Outcome, Shortage, Verb};
 
 pub fn item_key(item: Item) -> ItemKey {
@@ -19,7 +20,7 @@ fn item(key: &ItemKey) -> Item {
 }
 
 /// The call's request. A bulk stocktake has a report of its own, and comes from [`run`] alone.
-pub fn request(inventory: &InventoryRepository, call: &Call) -> Request {
+pub fn request(inventory: &InventoryRepository, writer: &Writer, call: &Call) -> Request {
     let Ask { verb, lines, .. } = &call.ask;
     let (first, units) = lines.first().copied().unwrap_or_default();
     let lines = lines.iter().map(|&(item, units)| (item_key(item), units));
@@ -48,24 +49,27 @@ pub fn request(inventory: &InventoryRepository, call: &Call) -> Request {
         Verb::Resize(hold) => inventory.resize(hold, lines),
         Verb::Read => unreachable!("a read is no request"),
     };
-    label(request, call)
+    label(request, writer, call)
 }
 
-fn label<T>(request: Request<T>, call: &Call) -> Request<T> {
-    let request = request.reason(call.id.to_string());
+fn label<T>(request: Request<T>, writer: &Writer, call: &Call) -> Request<T> {
+    let mut request = request.reason(call.id.to_string());
+    if let Some(row) = call.row {
+        request = request.with(writer, (call.id, row));
+    }
     match &call.ask.key {
         Some(key) => request.key(key),
         None => request,
     }
 }
 
-pub fn run(inventory: &InventoryRepository, call: &Call) -> Outcome {
+pub fn run(inventory: &InventoryRepository, writer: &Writer, call: &Call) -> Outcome {
     let Verb::Stocktake { revision, bulk: true, .. } = &call.ask.verb else {
-        return outcome(request(inventory, call).run());
+        return outcome(request(inventory, writer, call).run());
     };
     let (item, units) = call.ask.lines[0];
     let count = Count::exact(item_key(item), units, revision.parse().unwrap());
-    match label(inventory.stocktake_many([count]), call).run() {
+    match label(inventory.stocktake_many([count]), writer, call).run() {
         Ok(mut report) => match report.refused.pop() {
             Some((_, error)) => rejection(error),
             None => receipt(report.key, report.replayed, &report.counted),

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use fastrand::Rng;
 
-use crate::history::{Ask, Call, CallId, Item, Outcome, Verb};
+use crate::history::{Ask, Call, CallId, Item, Outcome, Row, Verb};
 
 pub const HOT: Range<Item> = 0..6;
 
@@ -81,6 +81,15 @@ impl Workload {
     pub fn item(&mut self) -> Item {
         let items = if self.rng.u8(..3) > 0 { HOT } else { LASTING };
         self.rng.u32(items)
+    }
+
+    pub fn row(&mut self) -> Option<Row> {
+        match self.rng.u8(..100) {
+            0 => Some(Row::BreaksConstraint),
+            1 => Some(Row::Panics),
+            2..60 => Some(Row::Good),
+            _ => None,
+        }
     }
 
     fn act_on(&mut self, hold: Ask) -> (Verb, Vec<(Item, i64)>) {

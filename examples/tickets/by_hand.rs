@@ -22,19 +22,31 @@ pub struct Tickets {
     version: i64,
 }
 
+#[derive(QueryableByName)]
+pub struct Order {
+    #[diesel(sql_type = BigInt)]
+    buyer: i64,
+}
+
 /// Any backend's connection.
 pub trait Connection: R2D2Connection + stockroom::SupportedConnection + 'static {
     fn read(&mut self) -> QueryResult<Tickets>;
+    fn orders(&mut self) -> QueryResult<Vec<Order>>;
     fn write(&mut self, sql: String) -> QueryResult<usize>;
 }
 
 impl<C: R2D2Connection + stockroom::SupportedConnection + 'static> Connection for C
 where
-    for<'q> diesel::query_builder::SqlQuery:
-        diesel::query_dsl::LoadQuery<'q, C, Tickets> + diesel::query_dsl::methods::ExecuteDsl<C>,
+    for<'q> diesel::query_builder::SqlQuery: diesel::query_dsl::LoadQuery<'q, C, Tickets>
+        + diesel::query_dsl::LoadQuery<'q, C, Order>
+        + diesel::query_dsl::methods::ExecuteDsl<C>,
 {
     fn read(&mut self) -> QueryResult<Tickets> {
         diesel::sql_query("SELECT stock, version FROM demo_tickets").get_result(self)
+    }
+
+    fn orders(&mut self) -> QueryResult<Vec<Order>> {
+        diesel::sql_query("SELECT buyer FROM demo_orders ORDER BY buyer").load(self)
     }
 
     fn write(&mut self, sql: String) -> QueryResult<usize> {
@@ -70,6 +82,15 @@ impl<C: Connection> Booth<C> {
         crowd: Crowd,
         buy: impl Fn(usize) -> Result<bool> + Sync,
     ) -> Result<Outcome> {
+        self.with_tables(crowd, || crowd.rush(buy, || Ok(self.pool.get()?.read()?.stock)))
+    }
+
+    /// Runs `sale` on new tables, and adds the order rows that it leaves to its outcome.
+    pub fn with_tables(
+        &self,
+        crowd: Crowd,
+        sale: impl FnOnce() -> Result<Outcome>,
+    ) -> Result<Outcome> {
         const DROP: &str = "DROP TABLE IF EXISTS demo_tickets; DROP TABLE IF EXISTS demo_orders";
         self.pool.get()?.batch_execute(&format!(
             "{DROP};
@@ -78,7 +99,10 @@ impl<C: Connection> Booth<C> {
              INSERT INTO demo_tickets VALUES (1, {}, 0)",
             crowd.tickets
         ))?;
-        let outcome = crowd.rush(buy, || Ok(self.pool.get()?.read()?.stock));
+        let outcome = sale().and_then(|outcome| {
+            let rows = self.pool.get()?.orders()?.into_iter().map(|order| order.buyer as usize);
+            Ok(outcome.with_rows(rows.collect()))
+        });
         self.pool.get()?.batch_execute(DROP)?;
         outcome
     }

@@ -16,6 +16,9 @@ pub struct Crowd {
 pub struct Outcome {
     tickets: i64,
     sold: i64,
+    /// The buyers who got a ticket, and those who have an order row. Both are sorted.
+    winners: Vec<usize>,
+    rows: Vec<usize>,
     refused: i64,
     left: i64,
     took: Duration,
@@ -34,7 +37,7 @@ impl Crowd {
             doors.wait();
             let timed = |buyer| {
                 let started = Instant::now();
-                Ok((buy(buyer)?, started.elapsed()))
+                Ok((buy(buyer)?.then_some(buyer), started.elapsed()))
             };
             (first..self.buyers).step_by(self.threads).map(timed).collect()
         };
@@ -48,10 +51,14 @@ impl Crowd {
         });
         let mut orders = orders?.concat();
         orders.sort_by_key(|(_, latency)| *latency);
-        let sold = orders.iter().filter(|(sold, _)| *sold).count() as i64;
+        let mut winners: Vec<_> = orders.iter().filter_map(|(winner, _)| *winner).collect();
+        winners.sort_unstable();
+        let sold = winners.len() as i64;
         Ok(Outcome {
             tickets: self.tickets,
             sold,
+            winners,
+            rows: Vec::new(),
             refused: orders.len() as i64 - sold,
             left: left()?,
             took,
@@ -61,6 +68,15 @@ impl Crowd {
 }
 
 impl Outcome {
+    pub fn with_rows(self, rows: Vec<usize>) -> Self {
+        Self { rows, ..self }
+    }
+
+    /// Whether each buyer who got a ticket has an order row, and nobody else has.
+    pub fn has_its_rows(&self) -> bool {
+        self.rows == self.winners
+    }
+
     pub fn is_right(&self) -> bool {
         (self.sold, self.left) == (self.tickets, 0)
     }
@@ -73,8 +89,11 @@ impl Outcome {
     pub fn print_with_speed(&self, title: &str) {
         let Self { sold, refused, left, p99, .. } = self;
         let rate = (sold + refused) as f64 / self.took.as_secs_f64();
+        let rows = self.rows.len();
+        let verdict = if self.is_right() && self.has_its_rows() { "right" } else { "WRONG" };
         println!(
-            "  {title:<20} {sold} sold, {refused} refused, {left} left, {rate:>7.0} orders/s, p99 {p99:.1?}"
+            "  {title:<20} {sold} sold, {rows} order rows, {refused} refused, {left} left, \
+             {rate:>7.0} orders/s, p99 {p99:.1?}   {verdict}"
         );
     }
 }

@@ -13,7 +13,7 @@ mod crowd;
 
 use std::process::ExitCode;
 
-use stockroom::{Error, InventoryRepository};
+use stockroom::{BatchWriter, Error, InventoryRepository, Receipt};
 
 use by_hand::{Booth, Connection};
 use crowd::{Crowd, Outcome};
@@ -34,6 +34,8 @@ fn run() -> Result<ExitCode> {
     let folder = tempfile::tempdir()?;
     let embedded = || folder.path().join("tickets.db").display().to_string();
     let url = std::env::var("DATABASE_URL").unwrap_or_else(|_| embedded());
+    // The booth and the batch writer use one type of connection for both servers.
+    let url = url.replacen("mariadb://", "mysql://", 1);
     let inventory = InventoryRepository::connect(&url)?;
     inventory.migrate()?;
 
@@ -43,16 +45,14 @@ fn run() -> Result<ExitCode> {
         #[cfg(feature = "postgres")]
         ("postgres" | "postgresql", _) => show(&shop, &Booth::<diesel::PgConnection>::open(&url)?),
         #[cfg(feature = "mysql")]
-        ("mysql" | "mariadb", rest) => {
-            show(&shop, &Booth::<diesel::MysqlConnection>::open(&format!("mysql://{rest}"))?)
-        }
+        ("mysql", _) => show(&shop, &Booth::<diesel::MysqlConnection>::open(&url)?),
         (_, path) => show(&shop, &Booth::<diesel::SqliteConnection>::open(path)?),
     };
     inventory.purge_tenant(&tenant)?;
     Ok(if right? { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-/// Says whether all of Stockroom's counts were right.
+/// Says whether all of Stockroom's counts and order rows were right.
 fn show<C: Connection>(shop: &InventoryRepository, booth: &Booth<C>) -> Result<bool> {
     println!("{} buyers, {} tickets", QUEUE.buyers, QUEUE.tickets);
     booth.sell(QUEUE, |_| booth.unlock_before_commit())?.print("lock released before the commit");
@@ -73,15 +73,21 @@ fn show<C: Connection>(shop: &InventoryRepository, booth: &Booth<C>) -> Result<b
     mixed.print("Stockroom, and a second entry point");
 
     let Crowd { buyers, tickets, threads } = FLASH_SALE;
-    println!("\nA flash sale: {buyers} buyers, {threads} at a time, {tickets} tickets");
+    println!(
+        "\nA flash sale with order rows: {buyers} buyers, {threads} at a time, {tickets} tickets"
+    );
     booth
         .sell(FLASH_SALE, |buyer| booth.textbook_loop(buyer))?
         .print_with_speed("textbook retry loop");
-    let flash =
-        sell(shop, "flash", FLASH_SALE, |buyer| take("flash").key(format!("order-{buyer}")).run())?;
+    let orders = BatchWriter::new(|conn: &mut C, batch: &[(&Receipt, &usize)]| {
+        let rows: Vec<_> = batch.iter().map(|(_, buyer)| format!("({buyer})")).collect();
+        conn.write(format!("INSERT INTO demo_orders VALUES {}", rows.join(", ")))
+    });
+    let buy = |buyer| take("flash").key(format!("order-{buyer}")).with(&orders, buyer).run();
+    let flash = booth.with_tables(FLASH_SALE, || sell(shop, "flash", FLASH_SALE, buy))?;
     flash.print_with_speed("Stockroom");
 
-    Ok([alone, mixed, flash].iter().all(Outcome::is_right))
+    Ok(flash.has_its_rows() && [alone, mixed, flash].iter().all(Outcome::is_right))
 }
 
 fn sell<T>(

@@ -1,11 +1,7 @@
 //! Two ways to sell. A client may repeat any of these requests until it has an answer.
 //!
-//! `order` commits the order's row with the stock. That is simplest, but each buyer keeps the
-//! items' rows locked until their commit, so the buyers of one item take turns.
-//!
-//! For a hot item, `reserve` and then `confirm`. Those share their commits with other buyers, and
-//! the order's row follows in a transaction that locks no item. A crash in between leaves the row
-//! one step behind its hold, until the client repeats the request.
+//! `order` sells at once, and `reserve` and `confirm` hold the units while the buyer pays. Each
+//! writes the order's row with the stock, in a commit that it shares with other buyers.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -21,7 +17,7 @@ use stockroom::{Error, HoldState, Receipt, Subject};
 use crate::Shop;
 use crate::auth::Caller;
 use crate::error::{Problem, Result};
-use crate::orders::Order;
+use crate::orders::{Change, Order, state_of};
 
 const HOLD_FOR: Duration = Duration::from_secs(600);
 
@@ -44,9 +40,9 @@ pub async fn order(
     Json(lines): Json<Vec<Line>>,
 ) -> Reply {
     let order = order_of(&caller, idempotency_key(&headers)?);
-    let (inventory, key) = (shop.inventory.tenant(caller.tenant), order.order_key.clone());
-    let sale = move || inventory.take(pairs(&lines)).key(&key).actor(&caller.user);
-    let receipt = order.place(&shop, sale).await?;
+    let inventory = shop.inventory.tenant(caller.tenant);
+    let sale = inventory.take(pairs(&lines)).key(&order.order_key).actor(caller.user);
+    let receipt = sale.with(&shop.orders, Change::Insert(order)).await?;
     Ok((StatusCode::CREATED, describe(&receipt)))
 }
 
@@ -58,9 +54,8 @@ pub async fn reserve(
 ) -> Reply {
     let order = order_of(&caller, idempotency_key(&headers)?);
     let inventory = shop.inventory.tenant(caller.tenant);
-    let hold = inventory.reserve(pairs(&lines), HOLD_FOR);
-    let receipt = hold.key(&order.order_key).actor(caller.user).await?;
-    order.record(&shop, state(&receipt)).await?;
+    let hold = inventory.reserve(pairs(&lines), HOLD_FOR).key(&order.order_key).actor(caller.user);
+    let receipt = hold.with(&shop.orders, Change::Insert(order)).await?;
     Ok((StatusCode::CREATED, describe(&receipt)))
 }
 
@@ -73,19 +68,19 @@ pub async fn confirm(
 ) -> Reply {
     let order = order_of(&caller, &key);
     let inventory = shop.inventory.tenant(caller.tenant);
-    let receipt = match inventory.confirm_or_take(&order.order_key).actor(caller.user).await {
+    let sale = inventory.confirm_or_take(&order.order_key).actor(caller.user);
+    let receipt = match sale.with(&shop.orders, Change::Update(order.clone())).await {
         // The first two have closed the hold, so a repeat gets the third.
         Err(
             refusal @ (Error::InsufficientStock { .. }
             | Error::NotFound { subject: Subject::Item(_), .. }
             | Error::HoldClosed { state: HoldState::Released, .. }),
         ) => {
-            order.record(&shop, HoldState::Released.as_str()).await?;
+            order.mark_released(&shop).await?;
             return Err(Problem::new(StatusCode::GONE, refusal));
         }
         outcome => outcome?,
     };
-    order.record(&shop, state(&receipt)).await?;
     Ok((StatusCode::OK, describe(&receipt)))
 }
 
@@ -96,8 +91,8 @@ pub async fn release(
 ) -> Reply {
     let order = order_of(&caller, &key);
     let inventory = shop.inventory.tenant(caller.tenant);
-    let receipt = inventory.release(&order.order_key).actor(caller.user).await?;
-    order.record(&shop, state(&receipt)).await?;
+    let release = inventory.release(&order.order_key).actor(caller.user);
+    let receipt = release.with(&shop.orders, Change::Update(order)).await?;
     Ok((StatusCode::OK, describe(&receipt)))
 }
 
@@ -119,14 +114,9 @@ fn order_of(caller: &Caller, key: &str) -> Order {
     }
 }
 
-fn state(receipt: &Receipt) -> &'static str {
-    let hold = receipt.hold.as_ref();
-    hold.map_or("confirmed", |hold| hold.state.as_str())
-}
-
 fn describe(receipt: &Receipt) -> Json<Value> {
     Json(json!({
-        "state": state(receipt),
+        "state": state_of(receipt),
         "replayed": receipt.replayed,
         "expires_at": receipt.hold.as_ref().map(|hold| hold.expires_at.to_rfc3339()),
     }))

@@ -18,18 +18,19 @@ use axum::Router;
 use axum::routing::{delete, get, post};
 use clap::Parser;
 use metrics_exporter_prometheus::{Matcher, PrometheusBuilder, PrometheusHandle};
-use stockroom::InventoryRepository;
+use stockroom::{BatchWriter, InventoryRepository};
 use tokio::net::TcpListener;
 use tokio::signal;
 
 use auth::Tokens;
 use catalogue::Catalogue;
-use orders::Driver;
+use orders::{Change, Driver};
 use settings::{Command, Settings};
 
 /// What the handlers share.
 pub struct Shop {
     inventory: InventoryRepository,
+    orders: BatchWriter<Change>,
     driver: Driver,
     catalogue: Catalogue,
     tokens: Tokens,
@@ -46,9 +47,11 @@ async fn main() -> Result<()> {
     }
 
     let metrics = record_metrics()?;
+    let driver = Driver::of(&settings.database_url);
     let shop = Shop {
         inventory: connect(&settings)?,
-        driver: Driver::of(&settings.database_url),
+        orders: orders::writer(driver),
+        driver,
         catalogue: Catalogue::new(&settings)?,
         tokens: tokens.map_or_else(Tokens::for_this_run, Ok)?,
     };

@@ -1,8 +1,10 @@
 //! The service's own table of orders, in the same database as the stock.
 
+use std::collections::BTreeMap;
+
 use diesel::connection::SimpleConnection;
 use diesel::prelude::*;
-use stockroom::{InventoryRepository, Receipt, Request, Result};
+use stockroom::{BatchWriter, InventoryRepository, Receipt, Result};
 
 use crate::Shop;
 
@@ -15,13 +17,19 @@ diesel::table! {
     }
 }
 
-#[derive(Insertable)]
+#[derive(Clone, Insertable)]
 #[diesel(table_name = example_orders)]
 pub struct Order {
     pub tenant: String,
     /// Also the key of its sale or hold in Stockroom's ledger, which has the lines.
     pub order_key: String,
     pub customer: String,
+}
+
+/// What a request does to its order's row. The row's state comes from the request's receipt.
+pub enum Change {
+    Insert(Order),
+    Update(Order),
 }
 
 /// Diesel's connection type. A service on one database names its type and needs none of this.
@@ -50,21 +58,30 @@ impl Driver {
     }
 }
 
-/// `inventory.transaction(move |conn: &mut SomeConnection| body).await` for the shop's driver.
-macro_rules! transaction {
-    ($shop:ident, |$conn:ident| $body:expr) => {
-        match $shop.driver {
-            Driver::Sqlite => transaction!($shop, SqliteConnection, $conn, $body),
+/// Evaluates `$body` with `$conn` as the driver's type of connection.
+macro_rules! with_connection_type {
+    ($driver:expr, $conn:ident => $body:expr) => {
+        match $driver {
+            Driver::Sqlite => {
+                type $conn = SqliteConnection;
+                $body
+            }
             #[cfg(feature = "postgres")]
-            Driver::Postgres => transaction!($shop, PgConnection, $conn, $body),
+            Driver::Postgres => {
+                type $conn = PgConnection;
+                $body
+            }
             #[cfg(feature = "mysql")]
-            Driver::Mysql => transaction!($shop, MysqlConnection, $conn, $body),
+            Driver::Mysql => {
+                type $conn = MysqlConnection;
+                $body
+            }
             #[cfg(feature = "mysql")]
-            Driver::Mariadb => transaction!($shop, diesel::MariadbConnection, $conn, $body),
+            Driver::Mariadb => {
+                type $conn = diesel::MariadbConnection;
+                $body
+            }
         }
-    };
-    ($shop:ident, $connection:ty, $conn:ident, $body:expr) => {
-        $shop.inventory.transaction(move |$conn: &mut $connection| $body).await
     };
 }
 
@@ -99,36 +116,48 @@ pub fn create_table(inventory: &InventoryRepository, url: &str) -> anyhow::Resul
     Ok(())
 }
 
-impl Order {
-    /// Commits the order's row together with `sale`, or neither of them.
-    pub async fn place(
-        self,
-        shop: &Shop,
-        sale: impl Fn() -> Request + Send + 'static,
-    ) -> Result<Receipt> {
-        transaction!(shop, |conn| {
-            let receipt = sale().run_on(conn)?;
-            if !receipt.replayed {
-                let row = (&self, example_orders::state.eq("confirmed"));
-                let insert = diesel::insert_into(example_orders::table).values(row);
-                insert.execute(conn)?;
-            }
-            Ok(receipt)
-        })
-    }
+/// One writer makes both changes, because a hold and its confirm may share a commit.
+pub fn writer(driver: Driver) -> BatchWriter<Change> {
+    use example_orders::{order_key, state, table, tenant};
 
-    /// Records the state of the order's hold. It may be repeated, and never reopens an order.
-    pub async fn record(self, shop: &Shop, state: &'static str) -> Result<()> {
-        transaction!(shop, |conn| {
-            let row = (&self, example_orders::state.eq(state));
-            let insert = diesel::insert_into(example_orders::table).values(row);
-            insert.on_conflict_do_nothing().execute(conn)?;
-            let open = example_orders::table
-                .find((&self.tenant, &self.order_key))
-                .filter(example_orders::state.eq("open"));
-            let update = diesel::update(open).set(example_orders::state.eq(state));
-            update.execute(conn)?;
+    with_connection_type!(driver, Conn => {
+        BatchWriter::new(|conn: &mut Conn, batch: &[(&Receipt, &Change)]| {
+            let (mut inserts, mut updates) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
+            for (receipt, change) in batch {
+                match change {
+                    Change::Insert(order) => inserts.push((order, state.eq(state_of(receipt)))),
+                    Change::Update(order) => {
+                        let keys = updates.entry((&order.tenant, state_of(receipt))).or_default();
+                        keys.push(&order.order_key);
+                    }
+                }
+            }
+            if !inserts.is_empty() {
+                diesel::insert_into(table).values(inserts).execute(conn)?;
+            }
+            for ((owner, new_state), keys) in updates {
+                let orders = table.filter(tenant.eq(owner)).filter(order_key.eq_any(keys));
+                diesel::update(orders).set(state.eq(new_state)).execute(conn)?;
+            }
             Ok(())
+        })
+    })
+}
+
+pub fn state_of(receipt: &Receipt) -> &'static str {
+    receipt.hold.as_ref().map_or("confirmed", |hold| hold.state.as_str())
+}
+
+impl Order {
+    /// For a refused payment, which closes its hold but calls no writer. It may be repeated.
+    pub async fn mark_released(self, shop: &Shop) -> Result<()> {
+        with_connection_type!(shop.driver, Conn => {
+            let update = shop.inventory.transaction(move |conn: &mut Conn| {
+                let row = example_orders::table.find((&self.tenant, &self.order_key));
+                diesel::update(row).set(example_orders::state.eq("released")).execute(conn)?;
+                Ok(())
+            });
+            update.await
         })
     }
 }

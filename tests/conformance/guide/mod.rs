@@ -1,13 +1,8 @@
-//! The recipes of `docs/checkout.md`, against events that come twice, late or out of order.
+//! The late-payment recipe of `docs/checkout.md`, against events that come twice, late or out of order.
 
 mod webhook {
     use crate::Conn;
     include!("webhook.rs");
-}
-
-mod order_row {
-    use crate::Conn;
-    include!("order_row.rs");
 }
 
 use diesel::connection::SimpleConnection;
@@ -22,9 +17,8 @@ use Event::{Cancel, Crash, Deliver, Lapse, Reserve, RivalLeaves};
 #[test]
 fn the_page_shows_the_code_that_is_tested() {
     let page = include_str!("../../../docs/checkout.md");
-    for recipe in [include_str!("webhook.rs"), include_str!("order_row.rs")] {
-        assert!(page.contains(recipe), "docs/checkout.md lacks:\n{recipe}");
-    }
+    let recipe = include_str!("webhook.rs");
+    assert!(page.contains(recipe), "docs/checkout.md lacks:\n{recipe}");
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -35,7 +29,7 @@ enum Event {
     RivalLeaves,
     /// The recipe runs to its end.
     Deliver,
-    /// The recipe stops at its first write to the host's table.
+    /// The recipe stops at its first write on the host's own connection.
     Crash,
     Cancel,
 }
@@ -56,8 +50,7 @@ fn sequences() -> Vec<Vec<Event>> {
 fn shop() -> Shop {
     let shop = Shop::new();
     shop.sql().run(
-        "CREATE TABLE orders (id varchar(40) PRIMARY KEY, state text NOT NULL);
-         CREATE TABLE jobs
+        "CREATE TABLE jobs
              (order_id varchar(40) PRIMARY KEY, action text NOT NULL, done boolean NOT NULL)",
     );
     shop
@@ -117,7 +110,7 @@ fn sent(conn: &mut Conn) -> Vec<String> {
 
 #[test]
 fn the_webhook_ships_or_refunds_once() {
-    let shop = shop();
+    let (shop, shipments) = (shop(), webhook::shipments());
     let (mut conn, mut crashing) = (shop.connection(), read_only(&shop));
     for (order, events) in sequences().into_iter().enumerate() {
         let order = &order.to_string();
@@ -125,13 +118,17 @@ fn the_webhook_ships_or_refunds_once() {
         for (index, &event) in events.iter().enumerate() {
             match event {
                 Deliver if events[..index].contains(&Reserve) => {
-                    webhook::paid(&inventory, &mut conn, order).unwrap();
+                    webhook::paid(&inventory, &shipments, &mut conn, order).unwrap();
                 }
                 Deliver => refused!(
-                    webhook::paid(&inventory, &mut conn, order),
+                    webhook::paid(&inventory, &shipments, &mut conn, order),
                     Error::NotFound { subject: Subject::Hold(_), .. }
                 ),
-                Crash => assert!(webhook::paid(&inventory, &mut crashing, order).is_err()),
+                Crash => {
+                    // A sale needs no second write.
+                    let outcome = webhook::paid(&inventory, &shipments, &mut crashing, order);
+                    assert_eq!(outcome.is_ok(), is_sold(&inventory), "{events:?}");
+                }
                 _ => meanwhile(&shop, &inventory, order, event),
             }
             actions.extend(sent(&mut conn));
@@ -143,44 +140,21 @@ fn the_webhook_ships_or_refunds_once() {
 
 #[test]
 fn webhooks_at_the_same_moment_make_one_job() {
-    let shop = shop();
+    let (shop, shipments) = (shop(), webhook::shipments());
     let inventory = box_office(&shop, "cart");
     meanwhile(&shop, &inventory, "cart", Reserve);
-    race(4, |_| webhook::paid(&inventory, &mut shop.connection(), "cart").unwrap());
+    race(4, |_| webhook::paid(&inventory, &shipments, &mut shop.connection(), "cart").unwrap());
     assert_eq!(sent(&mut shop.connection()), ["ship cart"]);
 }
 
 #[test]
 fn a_worker_that_crashes_sends_the_same_action_under_the_same_key() {
-    let shop = shop();
+    let (shop, shipments) = (shop(), webhook::shipments());
     let (inventory, conn) = (box_office(&shop, "cart"), &mut shop.connection());
     meanwhile(&shop, &inventory, "cart", Reserve);
-    webhook::paid(&inventory, conn, "cart").unwrap();
+    webhook::paid(&inventory, &shipments, conn, "cart").unwrap();
     assert!(webhook::work(conn, |_, _| Err(diesel::result::Error::NotFound)).is_err());
     assert_eq!(sent(&mut read_only(&shop)), ["ship cart"]);
     assert_eq!(sent(conn), ["ship cart"]);
     assert!(sent(conn).is_empty());
-}
-
-#[test]
-fn an_order_row_ends_as_its_stock_does_and_never_changes_its_mind() {
-    use order_row::{finish, orders, place};
-    let shop = shop();
-    let (mut conn, mut crashing) = (shop.connection(), read_only(&shop));
-    for (order, events) in sequences().into_iter().enumerate() {
-        let order = &order.to_string();
-        let (inventory, mut states) = (box_office(&shop, order), Vec::<String>::new());
-        for &event in &events {
-            match event {
-                Reserve => assert!(place(&inventory, &mut crashing, order).is_err()),
-                Crash => assert!(finish(&inventory, &mut crashing, order).is_err()),
-                Deliver => place(&inventory, &mut conn, order).unwrap(),
-                _ => meanwhile(&shop, &inventory, order, event),
-            }
-            let state = orders::table.find(order).select(orders::state);
-            states.extend(state.load::<String>(&mut conn).unwrap());
-        }
-        states.dedup();
-        assert_eq!(states, [if is_sold(&inventory) { "placed" } else { "failed" }], "{events:?}");
-    }
 }

@@ -13,7 +13,7 @@ use super::host_rows::{self, Applied, Written};
 use super::recovery::{Failure, Stage, Strategy};
 use crate::db::{Fault, FaultKind, Guard, RowId, Scope, Session};
 use crate::rules::{self, Changes, ItemChange, TenantItem, Verdict};
-use crate::storage::{self, Locking, View, WriteMode, probe};
+use crate::storage::{self, Locking, View, WriteMode, ledger, probe};
 use crate::telemetry;
 
 /// A round that went through.
@@ -201,10 +201,17 @@ impl<'r> Round<'r> {
         }
         storage::apply(self.session, &mut decision.changes, entries, write).await?;
         if let Err(fault) = self.write_host_rows(&decision.verdicts).await {
-            if fault.kind == FaultKind::InDoubt && self.scope == Some(Scope::Own) {
-                // A writer has ended the transaction, perhaps with a commit.
-                let _ = self.note_commit(&decision, attempt);
+            if fault.kind != FaultKind::InDoubt {
+                return Err(fault);
             }
+            // A writer has ended the transaction. Unless it is known to be undone, it may be committed.
+            if ledger::has_attempt(self.session, &decision.changes, attempt)
+                .await
+                .is_ok_and(|has| !has)
+            {
+                return Err(fault.becomes(FaultKind::Other));
+            }
+            let _ = self.note_commit(&decision, attempt);
             return Err(fault);
         }
         self.note_commit(&decision, attempt)?;
@@ -263,7 +270,9 @@ impl<'r> Round<'r> {
                 None => Ok(None),
             };
         }
-        if let Some(publish) = self.overlap.publish.filter(|_| self.strategy.read.trusts_memory()) {
+        let is_likely_to_commit =
+            self.strategy.read.trusts_memory() && !self.strategy.expects_bad_rows;
+        if let Some(publish) = self.overlap.publish.filter(|_| is_likely_to_commit) {
             publish(self.leader.insert(Leader::new(&changes)).0.clone());
         }
         let mut verdicts = verdicts.into_iter();

@@ -79,6 +79,19 @@ fn values<'a>(changes: &'a Changes, entry: &'a NewEntry, attempt: i64) -> Values
     ]
 }
 
+/// Whether the first of the round's entries is there, and was written by `attempt`.
+pub async fn has_attempt(
+    session: &mut dyn Session,
+    changes: &Changes<'_>,
+    attempt: i64,
+) -> Result<bool, Fault> {
+    let Some(entry) = changes.entries.first() else { return Ok(false) };
+    let sql = "SELECT 1 FROM stockroom_ledger WHERE item_id = ? AND version = ? AND attempt = ?";
+    let values =
+        [changes.items[entry.slot].state.id, entry.after.version, attempt].map(Value::from);
+    Ok(!session.collect(&Statement::new(sql, values).uncached(), |_| Ok(())).await?.is_empty())
+}
+
 /// The columns that [`read_entry`] expects.
 const ENTRY: &str = "l.version, l.kind, l.stock_change, l.stock, l.reserved_change, l.reserved, \
     l.backorder_limit, l.request_key, l.order_key, l.reason, l.actor, l.recorded_at";

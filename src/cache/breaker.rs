@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use quick_cache::unsync;
 
 use super::clock::Moment;
-use super::store::KeyHash;
+use super::hashed::KeyHash;
 
 /// How many failing keys are remembered. One that is forgotten counts against the source again.
 const MAX_FAILING_KEYS: usize = 1024;

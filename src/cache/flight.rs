@@ -13,9 +13,9 @@ use parking_lot::Mutex;
 use super::Error;
 use super::breaker::Ticket;
 use super::clock::Moment;
+use super::hashed::KeyHash;
 use super::loader::Outcome;
 use super::nesting::Call;
-use super::store::KeyHash;
 use super::tenants::Lease;
 
 /// Where a flight's readers wait.

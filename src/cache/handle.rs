@@ -130,7 +130,8 @@ impl<K: Key, V: Clone + Send + Sync + 'static, E: Send + Sync + 'static> Cache<K
     where
         Q: Lookup<K> + ?Sized,
     {
-        let shard = self.engine.store.shard(key);
+        let key = &self.engine.store.hashed(key);
+        let shard = self.engine.store.shard(key.hash);
         if shard.read().knows(key) {
             shard.write().invalidate_unless(key, is_current);
         }

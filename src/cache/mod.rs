@@ -31,6 +31,7 @@ mod entry;
 mod error;
 mod flight;
 mod handle;
+mod hashed;
 mod keys;
 mod loader;
 mod nesting;

@@ -11,8 +11,8 @@ use hashbrown::{HashMap, HashSet};
 use parking_lot::Mutex;
 
 use super::flight::Lane;
+use super::hashed::KeyHash;
 use super::pool::Slot;
-use super::store::KeyHash;
 
 thread_local! {
     /// The call of a loader that this thread is running.

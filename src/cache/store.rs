@@ -16,22 +16,19 @@ use quick_cache::unsync::{self, DefaultLifecycle};
 use super::clock::Moment;
 use super::entry::Entry;
 use super::flight::{Flight, SharedFlight};
+use super::hashed::{HashedKey, HashedRef, KeyHash, Prehashed};
 use super::{Key, Lookup};
 
 const MAX_SHARDS: usize = 32;
 /// Small shards fill unevenly and evict badly.
 const MIN_SHARD_CAPACITY: usize = 1024;
 
-type Entries<K, V> = unsync::Cache<K, Entry<V>, UnitWeighter, RandomState>;
+type Entries<K, V> = unsync::Cache<HashedKey<K>, Entry<V>, UnitWeighter, Prehashed>;
 
 fn no_entries<K: Key, V>(capacity: usize) -> Entries<K, V> {
-    let (hasher, lifecycle) = (RandomState::default(), DefaultLifecycle::default());
+    let (hasher, lifecycle) = (Prehashed::default(), DefaultLifecycle::default());
     Entries::with(capacity as u64, UnitWeighter, hasher, lifecycle)
 }
-
-/// Stands for a key outside the store, where the host's `Hash`, `Eq` and `Drop` should not run.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) struct KeyHash(u64);
 
 pub(super) struct Store<K, V, E> {
     hasher: RandomState,
@@ -46,13 +43,15 @@ impl<K: Key, V, E> Store<K, V, E> {
         Self { hasher: RandomState::default(), shards: (0..count).map(shard).collect() }
     }
 
-    pub fn shard<Q: Hash + ?Sized>(&self, key: &Q) -> &LockedShard<K, V, E> {
-        // The number of shards is a power of two.
-        &self.shards[self.hasher.hash_one(key) as usize & (self.shards.len() - 1)]
+    #[inline]
+    pub fn shard(&self, hash: KeyHash) -> &LockedShard<K, V, E> {
+        // The number of shards is a power of two. Their tables use the lowest and highest bits.
+        &self.shards[(hash.0 >> 32) as usize & (self.shards.len() - 1)]
     }
 
-    pub fn hash<Q: Hash + ?Sized>(&self, key: &Q) -> KeyHash {
-        KeyHash(self.hasher.hash_one(key))
+    #[inline]
+    pub fn hashed<'a, Q: Hash + ?Sized>(&self, key: &'a Q) -> HashedRef<'a, Q> {
+        HashedRef { hash: KeyHash(self.hasher.hash_one(key)), key }
     }
 
     pub fn shards(&self) -> impl Iterator<Item = &LockedShard<K, V, E>> {
@@ -95,18 +94,23 @@ impl<K: Key, V, E> Shard<K, V, E> {
     }
 
     /// The key's entry, if it may be served. Counts as a use for eviction.
-    pub fn usable<Q: Lookup<K> + ?Sized>(&self, key: &Q, now: Moment) -> Option<&Entry<V>> {
+    #[inline]
+    pub fn usable<Q: Lookup<K> + ?Sized>(
+        &self,
+        key: &HashedRef<Q>,
+        now: Moment,
+    ) -> Option<&Entry<V>> {
         self.entries.get(key).filter(|entry| entry.is_usable(now))
     }
 
     /// Stores an entry, and returns how many others it evicted.
-    pub fn insert(&mut self, key: K, entry: Entry<V>) -> usize {
+    pub fn insert(&mut self, key: HashedKey<K>, entry: Entry<V>) -> usize {
         let without_eviction = self.entries.len() + usize::from(!self.entries.contains_key(&key));
         self.entries.insert(key, entry);
         without_eviction - self.entries.len()
     }
 
-    pub fn postpone_refresh<Q: Lookup<K> + ?Sized>(&mut self, key: &Q, until: Moment) {
+    pub fn postpone_refresh<Q: Lookup<K> + ?Sized>(&mut self, key: &HashedRef<Q>, until: Moment) {
         if let Some(mut entry) = self.entries.peek_mut(key) {
             entry.postpone_refresh(until);
         }
@@ -117,15 +121,15 @@ impl<K: Key, V, E> Shard<K, V, E> {
     }
 
     /// Whether there is anything to invalidate.
-    pub fn knows<Q: Lookup<K> + ?Sized>(&self, key: &Q) -> bool {
-        self.entries.contains_key(key) || self.current.contains_key(key)
+    pub fn knows<Q: Lookup<K> + ?Sized>(&self, key: &HashedRef<Q>) -> bool {
+        self.entries.contains_key(key) || self.current.contains_key(key.key)
     }
 
-    pub fn invalidate_unless<Q>(&mut self, key: &Q, is_current: impl FnOnce(&V) -> bool)
+    pub fn invalidate_unless<Q>(&mut self, key: &HashedRef<Q>, is_current: impl FnOnce(&V) -> bool)
     where
         Q: Lookup<K> + ?Sized,
     {
-        self.detach(key);
+        self.detach(key.key);
         let value = self.entries.peek(key).and_then(|entry| entry.value.as_ref());
         if !value.is_some_and(is_current) {
             self.entries.remove(key);
@@ -142,12 +146,12 @@ impl<K: Key, V, E> Shard<K, V, E> {
     }
 
     /// Forgets a finished flight, and returns its key if it was still current.
-    pub fn retire(&mut self, flight: &SharedFlight<K, V, E>) -> Option<K> {
+    pub fn retire(&mut self, flight: &SharedFlight<K, V, E>) -> Option<HashedKey<K>> {
         if let Some(index) = self.detached.iter().position(|f| Arc::ptr_eq(f, flight)) {
             self.detached.swap_remove(index);
             return None;
         }
-        self.current.remove_entry(&flight.key).map(|(key, _)| key)
+        self.current.remove_entry(&flight.key).map(|(key, _)| HashedKey { hash: flight.hash, key })
     }
 
     /// Invalidates every key. Returns the entries, to be dropped outside the lock.

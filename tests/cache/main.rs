@@ -4,6 +4,7 @@ mod ages;
 mod breaker;
 mod config;
 mod failures;
+mod hashing;
 mod interleavings;
 mod invalidation;
 mod keys;

@@ -174,7 +174,7 @@ impl<K: Key, V: Clone + Send + Sync + 'static, E: Send + Sync + 'static> Engine<
     fn land(&self, flight: &SharedFlight<K, V, E>, outcome: Outcome<V, E>) {
         let now = self.clock.now();
         let lease = flight.progress.lock().lease.clone();
-        let mut shard = self.store.shard(&flight.key).write();
+        let mut shard = self.store.shard(flight.hash).write();
         match (shard.retire(flight), &outcome) {
             (Some(key), Ok(value)) => {
                 let entry = Entry::new(value.clone(), lease, now, &self.config);
@@ -182,7 +182,7 @@ impl<K: Key, V: Clone + Send + Sync + 'static, E: Send + Sync + 'static> Engine<
                 self.counters.add(Count::Evictions, evicted as u64);
             }
             (Some(key), Err(_)) => {
-                shard.postpone_refresh(&key, now + self.config.refresh_backoff());
+                shard.postpone_refresh(&key.as_ref(), now + self.config.refresh_backoff());
             }
             (None, _) => {}
         }

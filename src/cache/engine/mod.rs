@@ -92,7 +92,7 @@ impl<K: Key, V: Clone + Send + Sync + 'static, E: Send + Sync + 'static> Engine<
     pub fn run_schedules(self: &Arc<Self>, now: Moment) {
         let try_refresh = |key: &K| {
             // A paused key is skipped, or it would hold up the keys after it.
-            self.breaker.is_paused(self.store.hash(key), now)
+            self.breaker.is_paused(self.store.hashed(key).hash, now)
                 // Only a refusal is immediate.
                 || !self.load(key, Lane::Refresh).is_immediate()
         };

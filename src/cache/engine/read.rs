@@ -6,17 +6,19 @@ use std::time::Duration;
 use super::Engine;
 use crate::cache::clock::Moment;
 use crate::cache::flight::{Answer, Flight, Lane, SharedFlight};
+use crate::cache::hashed::{HashedRef, KeyHash};
 use crate::cache::loader::Outcome;
 use crate::cache::nesting::{Call, Refusal};
 use crate::cache::stats::Count;
-use crate::cache::store::{KeyHash, Shard};
+use crate::cache::store::Shard;
 use crate::cache::{Error, Key, Lookup, Pending, Read};
 
 impl<K: Key, V: Clone + Send + Sync + 'static, E: Send + Sync + 'static> Engine<K, V, E> {
     #[inline]
     pub fn get<Q: Lookup<K> + ?Sized>(self: &Arc<Self>, key: &Q) -> Read<V, E> {
+        let key = &self.store.hashed(key);
         let now = self.clock.now();
-        let shard = self.store.shard(key).read();
+        let shard = self.store.shard(key.hash).read();
         let Some(entry) = shard.usable(key, now) else {
             drop(shard);
             return self.miss(key);
@@ -34,15 +36,15 @@ impl<K: Key, V: Clone + Send + Sync + 'static, E: Send + Sync + 'static> Engine<
     }
 
     #[cold]
-    fn miss<Q: Lookup<K> + ?Sized>(self: &Arc<Self>, key: &Q) -> Read<V, E> {
-        let mut shard = self.store.shard(key).write();
+    fn miss<Q: Lookup<K> + ?Sized>(self: &Arc<Self>, key: &HashedRef<Q>) -> Read<V, E> {
+        let mut shard = self.store.shard(key.hash).write();
         // A load may have landed between the two locks.
         if let Some(entry) = shard.usable(key, self.clock.now()) {
             self.counters.add(Count::Hits, 1);
             return Pending::immediate(Ok(entry.value.clone()));
         }
         self.counters.add(Count::Misses, 1);
-        if let Some(flight) = self.join(&mut shard, key, Lane::Miss) {
+        if let Some(flight) = self.join(&mut shard, key.key, Lane::Miss) {
             self.counters.add(Count::JoinedLoads, 1);
             return self.wait_for(&flight);
         }
@@ -56,8 +58,8 @@ impl<K: Key, V: Clone + Send + Sync + 'static, E: Send + Sync + 'static> Engine<
     }
 
     #[cold]
-    fn refresh_stale<Q: Lookup<K> + ?Sized>(self: &Arc<Self>, key: &Q, now: Moment) {
-        let mut shard = self.store.shard(key).write();
+    fn refresh_stale<Q: Lookup<K> + ?Sized>(self: &Arc<Self>, key: &HashedRef<Q>, now: Moment) {
+        let mut shard = self.store.shard(key.hash).write();
         if wants_refresh(&shard, key, now) && self.start(&mut shard, key, Lane::Refresh).is_err() {
             self.counters.add(Count::SkippedRefreshes, 1);
             shard.postpone_refresh(key, now + self.config.refresh_backoff());
@@ -65,14 +67,16 @@ impl<K: Key, V: Clone + Send + Sync + 'static, E: Send + Sync + 'static> Engine<
     }
 
     pub fn is_cached(&self, key: &K) -> bool {
-        let shard = self.store.shard(key).read();
+        let key = &self.store.hashed(key);
+        let shard = self.store.shard(key.hash).read();
         shard.usable(key, self.clock.now()).is_some()
     }
 
     /// Loads the key whatever its age, or joins the load under way.
     pub fn load<Q: Lookup<K> + ?Sized>(self: &Arc<Self>, key: &Q, lane: Lane) -> Read<V, E> {
-        let mut shard = self.store.shard(key).write();
-        let joined = self.join(&mut shard, key, lane);
+        let key = &self.store.hashed(key);
+        let mut shard = self.store.shard(key.hash).write();
+        let joined = self.join(&mut shard, key.key, lane);
         match joined.map_or_else(|| self.start(&mut shard, key, lane), Ok) {
             Ok(flight) => self.wait_for(&flight),
             Err(refusal) => self.refuse(refusal),
@@ -155,10 +159,10 @@ impl<K: Key, V: Clone + Send + Sync + 'static, E: Send + Sync + 'static> Engine<
     fn start<Q: Lookup<K> + ?Sized>(
         self: &Arc<Self>,
         shard: &mut Shard<K, V, E>,
-        key: &Q,
+        key: &HashedRef<Q>,
         lane: Lane,
     ) -> Result<SharedFlight<K, V, E>, Error<E>> {
-        let hash = self.store.hash(key);
+        let HashedRef { hash, key } = *key;
         if !self.breaker.would_admit(hash, self.clock.now()) {
             return Err(Error::CircuitOpen);
         }
@@ -180,10 +184,10 @@ impl<K: Key, V: Clone + Send + Sync + 'static, E: Send + Sync + 'static> Engine<
     }
 }
 
-fn wants_refresh<K: Key, V, E, Q>(shard: &Shard<K, V, E>, key: &Q, now: Moment) -> bool
+fn wants_refresh<K: Key, V, E, Q>(shard: &Shard<K, V, E>, key: &HashedRef<Q>, now: Moment) -> bool
 where
     Q: Lookup<K> + ?Sized,
 {
     let entry = shard.entries.peek(key);
-    entry.is_some_and(|entry| entry.is_due_for_refresh(now)) && !shard.current.contains_key(key)
+    entry.is_some_and(|entry| entry.is_due_for_refresh(now)) && !shard.current.contains_key(key.key)
 }

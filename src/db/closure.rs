@@ -25,9 +25,11 @@ const LONGEST_WAIT: Duration = Duration::from_secs(1);
 /// A request with more rows than this does not queue for them.
 const MAX_QUEUED_ROWS: usize = 16;
 
+type Write = dyn Fn(&mut dyn Session) -> Result<()>;
+
 /// A write that must be committed whether or not the closure's work is. It can be run twice.
 pub struct Obligation {
-    pub write: Box<dyn Fn(&mut dyn Session) -> Result<()>>,
+    pub write: Box<Write>,
     /// Whether later work of the closure takes its place, provided that it commits.
     pub is_superseded: bool,
 }

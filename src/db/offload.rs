@@ -97,7 +97,7 @@ impl Threads {
         work: impl FnOnce() -> T + Send + 'static,
     ) -> Result<T> {
         let (task, outcome) = task(deadline, |()| work());
-        let _ = self.start(task, (), |()| {});
+        self.start(task, (), |()| {});
         outcome.await
     }
 
@@ -108,9 +108,9 @@ impl Threads {
         task: Task<A>,
         mut argument: A,
         before_waiting: fn(&mut A),
-    ) -> Result<(), A> {
+    ) -> Option<A> {
         if task.0.lock().is_none() {
-            return Err(argument);
+            return Some(argument);
         }
         let mut state = self.0.state.lock();
         if state.free_threads == 0 {
@@ -119,7 +119,7 @@ impl Threads {
         if state.waiting.len() >= self.0.queue_size {
             drop(state);
             task.take().into_iter().for_each(|work| work(Err(Error::Overloaded { key: None })));
-            return Err(argument);
+            return Some(argument);
         }
         let token = self.0.in_flight.token();
         let job = move || {
@@ -128,13 +128,13 @@ impl Threads {
         };
         if state.free_threads == 0 {
             state.waiting.push_back(Box::new(job));
-            return Ok(());
+            return None;
         }
         state.free_threads -= 1;
         drop(state);
         let shared = self.0.clone();
         blocking::unblock(move || shared.work(Box::new(job))).detach();
-        Ok(())
+        None
     }
 
     /// Makes a drain wait for work that is not ready to start.

@@ -35,7 +35,7 @@ struct Rows<P> {
 }
 
 /// Gives the turn back if its waiter has given up.
-type Wake<P> = dyn FnOnce(Turn<P>) -> Result<(), Turn<P>> + Send;
+type Wake<P> = dyn FnOnce(Turn<P>) -> Option<Turn<P>> + Send;
 
 struct Waiter<P> {
     wake: Box<Wake<P>>,
@@ -50,16 +50,17 @@ impl<P: Send + 'static> RowQueue<P> {
     /// For a thread that will wait.
     pub fn join(&self, row: RowId, takes_payload: bool) -> Result<Place<P>> {
         let (sender, receiver) = oneshot::channel();
-        let wake = |turn| sender.send(turn).map_err(oneshot::SendError::into_inner);
+        let wake = |turn| sender.send(turn).err().map(oneshot::SendError::into_inner);
         self.push(row, Waiter { wake: Box::new(wake), takes_payload })?;
         Ok(Place { receiver, turn: None })
     }
 
     /// Calls `wake` with the turn and any payload, on this thread or on the one that passes it on.
+    /// It returns a turn that it does not want.
     pub fn join_with(
         &self,
         row: RowId,
-        wake: impl FnOnce(Turn<P>) -> Result<(), Turn<P>> + Send + 'static,
+        wake: impl FnOnce(Turn<P>) -> Option<Turn<P>> + Send + 'static,
     ) -> Result<()> {
         self.push(row, Waiter { wake: Box::new(wake), takes_payload: true })
     }
@@ -113,7 +114,7 @@ impl<P> Turn<P> {
         while let Some(next) = turn.as_ref().and_then(Self::next_taker) {
             let mut passed = turn.take()?;
             passed.payload = Some(payload);
-            payload = turn.insert((next.wake)(passed).err()?).payload.take()?;
+            payload = turn.insert((next.wake)(passed)?).payload.take()?;
         }
         Some(payload)
     }
@@ -134,7 +135,7 @@ impl<P> Drop for Turn<P> {
                 return;
             };
             let turn = Self { rows: Some(rows), row: self.row, payload: None };
-            if let Err(mut unwanted) = (next.wake)(turn) {
+            if let Some(mut unwanted) = (next.wake)(turn) {
                 self.rows = unwanted.rows.take();
             }
         }

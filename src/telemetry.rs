@@ -73,11 +73,6 @@ pub fn round(arrivals: impl ExactSizeIterator<Item = Instant>) {
     arrivals.for_each(|arrived| queue_wait.record(now - arrived));
 }
 
-/// A round that has committed after starting beside the one ahead of it, on the same items.
-pub fn overlapped_round() {
-    counter!("stockroom_overlapped_rounds_total").increment(1);
-}
-
 /// The time from a transaction's first statement to its commit.
 pub fn commit(took: Duration) {
     histogram!("stockroom_commit_seconds").record(took);

@@ -8,7 +8,6 @@ use foldhash::HashMap;
 
 use super::Context;
 use super::call::Call;
-use super::forecast::Overlap;
 use super::recovery::{Failure, Next, Stage, Strategy, next_step};
 use super::round::{Decided, Round};
 use super::scheduler::{Batch, BatchResult, Class, MAX_COST, Outcome};
@@ -35,7 +34,6 @@ pub fn connection_wait(settings: &Settings) -> Duration {
 pub fn run(
     context: &Context,
     batch: &Batch<Arc<Call>>,
-    overlap: Overlap,
 ) -> (BatchResult, Vec<Option<Result<Answer>>>) {
     let calls = batch.calls.len();
     let result = BatchResult {
@@ -47,7 +45,6 @@ pub fn run(
     let mut run = BatchRun {
         context,
         batch,
-        overlap,
         result,
         answers,
         expects_duplicates: batch.class == Class::Alone,
@@ -65,8 +62,6 @@ pub fn run(
 struct BatchRun<'b> {
     context: &'b Context,
     batch: &'b Batch<Arc<Call>>,
-    /// For the first round alone.
-    overlap: Overlap<'b>,
     result: BatchResult,
     answers: Vec<Option<Result<Answer>>>,
     expects_duplicates: bool,
@@ -137,23 +132,11 @@ impl<'b> BatchRun<'b> {
         let mut strategy = self.first_strategy(&calls, &mut lease);
         let (first, expected_bad_rows) = (strategy.read, strategy.expects_bad_rows);
         let outcome = loop {
-            if strategy.attempts > 0 || !strategy.read.trusts_memory() {
-                // Only a first round from memory can overlap. Any other comes after the one ahead.
-                if let Some(leader) = std::mem::take(&mut self.overlap).leader
-                    && !leader.wait()
-                {
-                    let fault = Fault::new(FaultKind::Conflict, "the round ahead has failed");
-                    break Err((
-                        Next::Pause,
-                        Failure { fault, stage: Stage::Withdrawn, scope: Scope::Own },
-                    ));
-                }
-            }
-            let round = Round::new(self.context, &mut lease, &calls, &mut strategy);
-            let mut failure = match block_on(round.overlapping(self.overlap).run()) {
-                Ok(decided) => break Ok(decided),
-                Err(failure) => failure,
-            };
+            let mut failure =
+                match block_on(Round::new(self.context, &mut lease, &calls, &mut strategy).run()) {
+                    Ok(decided) => break Ok(decided),
+                    Err(failure) => failure,
+                };
             failure.fault = lease.diagnose(failure.fault);
             telemetry::failed_attempt(failure.fault.kind == FaultKind::Conflict);
             let has_row_locks = database.pool.dialect.has_row_locks();
@@ -163,13 +146,6 @@ impl<'b> BatchRun<'b> {
             }
         };
         drop(lease);
-        if let Some(leader) = std::mem::take(&mut self.overlap).leader {
-            match outcome.is_ok() {
-                true => telemetry::overlapped_round(),
-                // The rounds that follow in this batch must come after it too.
-                false => _ = leader.wait(),
-            }
-        }
         self.expects_duplicates = strategy.expects_duplicates;
         let mut fast_paths = self.context.fast_paths.lock();
         if first.locking == Locking::None {

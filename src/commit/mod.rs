@@ -2,14 +2,13 @@
 //!
 //! A `call` waits in the `queue`, whose `scheduler` puts it into a batch. A worker runs the `batch`
 //! as a `round`: load, decide, apply, commit. Calls that arrive meanwhile form the next batch, so
-//! there is no timer. A `forecast` lets that batch start early. `host_rows` adds the host's own rows to the round. If a round fails, `recovery` says what follows. `direct` runs a round on the
+//! there is no timer. `host_rows` adds the host's own rows to the round. If a round fails, `recovery` says what follows. `direct` runs a round on the
 //! caller's own connection. Nothing here knows what a verb means.
 
 mod batch;
 mod call;
 mod direct;
 mod fast_path;
-mod forecast;
 mod host_rows;
 mod jobs;
 mod queue;

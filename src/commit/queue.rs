@@ -9,7 +9,6 @@ use std::time::{Duration, Instant};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use super::call::{Call, Reply};
-use super::forecast::{Forecast, Overlap};
 use super::jobs::Jobs;
 use super::scheduler::{Batch, Limits, Outcome, Scheduler, TICK};
 use super::{Context, HostRow, batch, host_rows};
@@ -37,8 +36,6 @@ pub struct Shared {
 
 struct State {
     scheduler: Scheduler<Arc<Call>>,
-    /// The last batch to make a forecast, which is the only one that may be followed.
-    forecast: Option<(u64, Arc<Forecast>)>,
     is_closed: bool,
     timer_sleeps: bool,
     workers: usize,
@@ -56,7 +53,6 @@ impl Queue {
         context.database.pool.reserve_for_rounds();
         let state = State {
             scheduler: Scheduler::new(limits(&context.database)),
-            forecast: None,
             is_closed: false,
             timer_sleeps: false,
             workers: 0,
@@ -188,16 +184,8 @@ impl Shared {
 
     fn work(self: &Arc<Self>) {
         let mut linger = false;
-        while let Some((batch, leader)) = self.next_batch(linger) {
-            let publish = |forecast| {
-                let mut state = self.state.lock();
-                state.forecast = Some((batch.id, forecast));
-                state.scheduler.allow_follower(batch.id);
-                self.dispatch(state);
-            };
-            let publish = batch.may_lead.then_some(&publish as _);
-            let overlap = Overlap { leader: leader.as_deref(), publish };
-            let (result, answers) = batch::run(&self.context, &batch, overlap);
+        while let Some(batch) = self.next_batch(linger) {
+            let (result, answers) = batch::run(&self.context, &batch);
             if result.outcomes.iter().any(|outcome| *outcome != Outcome::Answered) {
                 // A pause may be shorter than a tick.
                 self.wake_timer.notify_one();
@@ -215,10 +203,7 @@ impl Shared {
         }
     }
 
-    fn next_batch(
-        self: &Arc<Self>,
-        linger: bool,
-    ) -> Option<(Batch<Arc<Call>>, Option<Arc<Forecast>>)> {
+    fn next_batch(self: &Arc<Self>, linger: bool) -> Option<Batch<Arc<Call>>> {
         let mut state = self.state.lock();
         if linger {
             let until = Instant::now() + LINGER;
@@ -230,9 +215,8 @@ impl Shared {
         loop {
             if let Some(batch) = state.scheduler.next_batch(Instant::now()) {
                 state.busy += 1;
-                let leader = state.forecast.take_if(|(id, _)| Some(*id) == batch.follows);
                 self.dispatch(state);
-                return Some((batch, leader.map(|(_, forecast)| forecast)));
+                return Some(batch);
             }
             if state.is_closed && state.scheduler.is_idle() {
                 state.workers -= 1;

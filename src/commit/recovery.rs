@@ -52,7 +52,7 @@ pub struct Failure {
 pub enum Stage {
     Read,
     Write,
-    /// The round gave up by itself: a call must be left out, or it cannot follow the round ahead.
+    /// One of the calls must be left out: it has timed out, or its host's rows have failed.
     Withdrawn,
 }
 

@@ -8,7 +8,6 @@ use foldhash::HashMap;
 
 use super::Context;
 use super::call::{Call, SentCommit};
-use super::forecast::{Leader, Overlap};
 use super::host_rows::{self, Applied, Written};
 use super::recovery::{Failure, Stage, Strategy};
 use crate::db::{Fault, FaultKind, Guard, RowId, Scope, Session};
@@ -55,9 +54,6 @@ pub struct Round<'r> {
     calls: &'r [&'r Call],
     /// The round turns on the reading of keys if it finds that it needs them.
     strategy: &'r mut Strategy,
-    overlap: Overlap<'r>,
-    /// Set once another round may follow this one.
-    leader: Option<Leader>,
     /// `None` until a transaction has begun.
     scope: Option<Scope>,
     stage: Stage,
@@ -72,23 +68,7 @@ impl<'r> Round<'r> {
         calls: &'r [&'r Call],
         strategy: &'r mut Strategy,
     ) -> Self {
-        let (overlap, stage) = (Overlap::default(), Stage::Read);
-        Self {
-            context,
-            session,
-            calls,
-            strategy,
-            overlap,
-            leader: None,
-            scope: None,
-            stage,
-            sent: None,
-        }
-    }
-
-    /// For a round that trusts memory.
-    pub fn overlapping(self, overlap: Overlap<'r>) -> Self {
-        Self { overlap, ..self }
+        Self { context, session, calls, strategy, scope: None, stage: Stage::Read, sent: None }
     }
 
     pub async fn run(mut self) -> Result<Decided, Failure> {
@@ -101,7 +81,6 @@ impl<'r> Round<'r> {
             }
             Failure { fault, stage: self.stage, scope }
         })?;
-        self.leader.take().into_iter().for_each(Leader::committed);
         if self.sent.is_some() {
             telemetry::commit(started.elapsed());
         }
@@ -122,7 +101,6 @@ impl<'r> Round<'r> {
         if self.strategy.read.trusts_memory()
             && self.session.dialect().writes_in_one_statement()
             && !has_host_rows
-            && self.overlap.leader.is_none()
         {
             from_memory = self.decide().await?;
         }
@@ -135,7 +113,7 @@ impl<'r> Round<'r> {
                 let written = storage::apply(
                     self.session,
                     &mut decision.changes,
-                    Some(attempt),
+                    attempt,
                     WriteMode::AndCommit,
                 );
                 written.await.map_err(Fault::at_commit)?;
@@ -191,15 +169,7 @@ impl<'r> Round<'r> {
             WriteMode::Locked
         };
         let attempt = fastrand::i64(..);
-        let mut entries = Some(attempt);
-        if let Some(leader) = self.overlap.leader {
-            storage::append_entries(self.session, &decision.changes, attempt).await?;
-            entries = None;
-            if !leader.wait() {
-                return Err(self.withdraw("the round ahead has failed"));
-            }
-        }
-        storage::apply(self.session, &mut decision.changes, entries, write).await?;
+        storage::apply(self.session, &mut decision.changes, attempt, write).await?;
         if let Err(fault) = self.write_host_rows(&decision.verdicts).await {
             if fault.kind != FaultKind::InDoubt {
                 return Err(fault);
@@ -238,21 +208,15 @@ impl<'r> Round<'r> {
             Written::Rejected(rejected) => self.strategy.rejected.extend(rejected),
             Written::NeedsSavepoint => self.strategy.expects_bad_rows = true,
         }
-        Err(self.withdraw("a neighbour's row has failed"))
-    }
-
-    fn withdraw(&mut self, reason: &'static str) -> Fault {
         self.stage = Stage::Withdrawn;
-        Fault::new(FaultKind::Conflict, reason)
+        Err(Fault::new(FaultKind::Conflict, "a neighbour's row has failed"))
     }
 
     /// Gives `None`, and asks for the keys to be read, if the commit would not prove the verdicts.
     async fn decide(&mut self) -> Result<Option<Decision<'r>>, Fault> {
         let Context { database, memory, .. } = self.context;
         let needs: Vec<_> = self.calls.iter().map(|call| call.command.needs()).collect();
-        let expected = self.overlap.leader.map(|leader| &leader.items);
-        let mut view =
-            View { session: self.session, scope: self.scope, database, memory, expected };
+        let mut view = View { session: self.session, scope: self.scope, database, memory };
         let facts = storage::load(&mut view, &needs, self.strategy.read).await?;
 
         // A wait for a row may outlast some of the deadlines.
@@ -263,17 +227,7 @@ impl<'r> Round<'r> {
             rules::decide(facts, &Vec::from_iter(live.iter().flatten().copied()));
         if !self.strategy.read.keys && !verdicts.iter().all(Verdict::is_proved_by_commit) {
             self.strategy.read.keys = true;
-            return match self.overlap.leader {
-                Some(_) => {
-                    Err(self.withdraw("a refusal or a replay must wait for the round ahead"))
-                }
-                None => Ok(None),
-            };
-        }
-        let is_likely_to_commit =
-            self.strategy.read.trusts_memory() && !self.strategy.expects_bad_rows;
-        if let Some(publish) = self.overlap.publish.filter(|_| is_likely_to_commit) {
-            publish(self.leader.insert(Leader::new(&changes)).0.clone());
+            return Ok(None);
         }
         let mut verdicts = verdicts.into_iter();
         let verdicts = live.iter().map(|command| command.and_then(|_| verdicts.next())).collect();
@@ -300,8 +254,10 @@ impl<'r> Round<'r> {
                 may_send &= call.may_send(sent, !answer.receipt.replayed);
             }
         }
-        self.stage = Stage::Write;
-        if may_send { Ok(()) } else { Err(self.withdraw("a call has timed out")) }
+        self.stage = if may_send { Stage::Write } else { Stage::Withdrawn };
+        may_send
+            .then_some(())
+            .ok_or_else(|| Fault::new(FaultKind::Conflict, "a call has timed out"))
     }
 
     fn settle_doubts(&self, verdicts: &mut [Option<Verdict>], changes: &Changes) {

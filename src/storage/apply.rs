@@ -89,46 +89,36 @@ pub fn fits_one_statement(changes: &Changes) -> bool {
         && changes.changed_items().all(|item| item.seen.is_some() && item.rewound_from().is_none())
 }
 
-/// Writes `changes`, and marks their entries with `attempt`. Without one, the entries have been
-/// [appended](append_entries) already. New items get their ids.
+/// Writes `changes`, and marks their entries with `attempt`. New items get their ids.
 pub async fn apply(
     session: &mut dyn Session,
     changes: &mut Changes<'_>,
-    attempt: Option<i64>,
+    attempt: i64,
     write: WriteMode,
 ) -> Result<(), Fault> {
     insert_items(session, changes).await?;
     let (dialect, changes) = (session.dialect(), &*changes);
     let updated: Vec<_> = changes.changed_items().filter(|item| item.seen.is_some()).collect();
-    if dialect.writes_in_one_statement() && !updated.is_empty() {
-        let insert = attempt.and_then(|attempt| ledger::inserts(dialect, changes, attempt).pop());
-        let insert = insert.unwrap_or_else(|| Statement::new("SELECT", []));
-        match session.execute(&update_and_insert(dialect, &updated, insert, write)).await {
+    let mut inserts = ledger::inserts(dialect, changes, attempt);
+    if dialect.writes_in_one_statement()
+        && !updated.is_empty()
+        && let Some(insert) = inserts.pop()
+    {
+        let statement = update_and_insert(dialect, &updated, insert, write);
+        match session.execute(&statement).await {
             Ok(0) => return Err(Fault::conflict()),
             Err(fault) if fault.sqlstate() == SOME_GUARDS_FAILED => return Err(Fault::conflict()),
             outcome => drop(outcome.map_err(or_outdated)?),
         }
     } else {
         update_items(session, &updated, write).await?;
-        if let Some(attempt) = attempt {
-            append_entries(session, changes, attempt).await?;
+        for insert in &inserts {
+            session.execute(insert).await.map_err(or_outdated)?;
         }
     }
     holds::write(session, changes).await?;
     returns::write(session, changes).await?;
     audit::write_checkpoints(session, &changes.checkpoints).await
-}
-
-/// Writes only the ledger entries, of items that exist.
-pub async fn append_entries(
-    session: &mut dyn Session,
-    changes: &Changes<'_>,
-    attempt: i64,
-) -> Result<(), Fault> {
-    for insert in ledger::inserts(session.dialect(), changes, attempt) {
-        session.execute(&insert).await.map_err(or_outdated)?;
-    }
-    Ok(())
 }
 
 /// The `SET` list that copies the change `c` into its row.

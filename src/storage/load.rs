@@ -95,10 +95,7 @@ async fn read_items(
         // Only PostgreSQL's write can check that no hold has lapsed since.
         let checks_lapses = view.session.dialect().writes_in_one_statement();
         let recall = |name| {
-            let expected = view.expected.and_then(|items| items.get(name).copied());
-            let state = plan
-                .trusts_memory()
-                .then(|| expected.or_else(|| view.memory.states.get(name)))??;
+            let state = plan.trusts_memory().then(|| view.memory.states.get(name))??;
             (checks_lapses || state.reserved == 0).then_some(state)
         };
         let mut unknown = Vec::new();

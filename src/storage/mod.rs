@@ -16,7 +16,7 @@ pub mod purge;
 mod returns;
 mod view;
 
-pub use apply::{WriteMode, append_entries, apply, fits_one_statement};
+pub use apply::{WriteMode, apply, fits_one_statement};
 pub use load::{Locking, ReadPlan, load};
 pub use memory::Memory;
 pub use migrate::{migrate, or_outdated};

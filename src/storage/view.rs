@@ -20,8 +20,6 @@ pub struct View<'v> {
     pub scope: Option<Scope>,
     pub database: &'v Database,
     pub memory: &'v Memory,
-    /// Items as an uncommitted round will leave them. They take the place of remembered ones.
-    pub expected: Option<&'v HashMap<TenantItem, ItemState>>,
 }
 
 impl View<'_> {

@@ -22,7 +22,6 @@ use foldhash::{HashMap, HashSet};
 pub use select::MAX_COST;
 
 use contention::ContendedRows;
-use select::ENOUGH_CALLS;
 
 use crate::db::RowId;
 use crate::rules::BULK_COST;
@@ -89,10 +88,6 @@ pub struct Batch<C> {
     pub calls: Vec<C>,
     /// Whether something has gone wrong lately, so that a fast path is likely to fail.
     pub is_retry: bool,
-    /// Whether it is large enough for another batch to be worth starting on its rows.
-    pub may_lead: bool,
-    /// The batch whose rows it shares, and which must commit first.
-    pub follows: Option<u64>,
 }
 
 /// What has become of one call of a batch.
@@ -169,8 +164,6 @@ pub struct Scheduler<C> {
     contended: ContendedRows,
     /// How long the last two batches took that were not slow by their class.
     round_times: [Duration; 2],
-    /// The batch that another may follow.
-    leader: Option<u64>,
     last_number: u64,
     /// Whether a batch might start. It saves most events a search of the queue.
     has_work: bool,
@@ -193,7 +186,6 @@ impl<C: Clone> Scheduler<C> {
             stalled: Vec::new(),
             contended: ContendedRows::default(),
             round_times: [Duration::ZERO; 2],
-            leader: None,
             last_number: 0,
             has_work: false,
             free_arrivals: 0,
@@ -241,14 +233,7 @@ impl<C: Clone> Scheduler<C> {
             self.note_arrival(class, now);
         }
         self.enqueue(entry);
-        self.has_work |= self.followable().is_some();
         shed
-    }
-
-    /// Lets one batch start on the rows of batch `id`, which now knows what it will leave in them.
-    pub fn allow_follower(&mut self, id: u64) {
-        self.leader = Some(id);
-        self.has_work |= self.followable().is_some();
     }
 
     /// Starts a batch, if one may start.
@@ -257,13 +242,11 @@ impl<C: Clone> Scheduler<C> {
             return None;
         }
         self.free_arrivals = 0;
-        let (class, entries, follows) = self.select(now)?;
+        let (class, entries) = self.select(now)?;
         self.has_work = self.waiting > 0;
         let batch = Batch {
             id: self.next_number(),
             class,
-            may_lead: class == Class::Plain && entries.len() >= ENOUGH_CALLS,
-            follows,
             calls: entries.iter().map(|entry| entry.job.call.clone()).collect(),
             is_retry: !self.stalled.is_empty() || entries.iter().any(|entry| entry.is_retry),
         };

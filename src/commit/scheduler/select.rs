@@ -50,28 +50,15 @@ struct Ahead<'s, C> {
 }
 
 impl<C: Clone> Scheduler<C> {
-    /// Takes the calls of the next batch out of the queue. Also gives the batch that it follows.
-    pub(super) fn select(&mut self, now: Instant) -> Option<(Class, Vec<Entry<C>>, Option<u64>)> {
+    /// Takes the calls of the next batch out of the queue.
+    pub(super) fn select(&mut self, now: Instant) -> Option<(Class, Vec<Entry<C>>)> {
         let plain = self.start(Class::Plain, now);
-        let mut selection = self.search(plain != Start::No, None, now);
-        let is_plain = selection.class == Some(Class::Plain);
-        let mut follows = None;
-        // Calls that are independent of the running batch need not wait for its commit.
-        if let Some(leader) = self.followable()
-            && (selection.class.is_none() || is_plain && selection.calls < self.waiting * 3 / 4)
+        let mut selection = self.search(plain != Start::No, now);
+        if (selection.class, plain) == (Some(Class::Plain), Start::IfLarge)
+            && selection.known < ENOUGH_CALLS
         {
-            self.leader = None;
-            let following = self.search(true, Some(leader), now);
-            if following.known >= ENOUGH_CALLS {
-                (selection, follows) = (following, Some(leader));
-            }
+            selection = self.search(false, now);
         }
-        if is_plain && plain == Start::IfLarge && selection.known < ENOUGH_CALLS {
-            selection = self.search(false, None, now);
-        }
-        // One search for each leader is enough, unless another batch is starting instead.
-        self.leader =
-            self.leader.filter(|_| selection.class.is_some() || self.followable().is_none());
         let held_back = self.hold_back_until().filter(|time| *time > now && self.waiting > 0);
         self.wake_at = selection.wake_at.into_iter().chain(held_back).min();
 
@@ -84,16 +71,7 @@ impl<C: Clone> Scheduler<C> {
         let gone = selection.picks.iter().filter(|(it, _)| !self.tenants.contains_key(it)).count();
         let turned = if searched - gone < self.turns.len() { searched - gone } else { 1 };
         self.turns.rotate_left(turned.min(self.turns.len()));
-        Some((class, entries, follows))
-    }
-
-    /// The running batch that another could follow, once nearly as many calls wait as it has.
-    pub(super) fn followable(&self) -> Option<u64> {
-        let (leader, mut plain) =
-            (self.leader?, self.running.iter().filter(|it| it.class == Class::Plain));
-        let only = plain.next().filter(|batch| batch.id == leader && plain.next().is_none())?;
-        let is_worth_it = self.waiting >= ENOUGH_CALLS.max(only.entries.len() * 3 / 4);
-        (is_worth_it && self.limits.plain_batches > 1).then_some(leader)
+        Some((class, entries))
     }
 
     /// Notes a call that no running batch stands in the way of.
@@ -138,7 +116,7 @@ impl<C: Clone> Scheduler<C> {
     }
 
     /// The first call that may start decides the class.
-    fn search(&self, allows_plain: bool, follows: Option<u64>, now: Instant) -> Selection {
+    fn search(&self, allows_plain: bool, now: Instant) -> Selection {
         let mut selection = Selection::default();
         for tenant in &self.turns {
             let mut ahead =
@@ -152,10 +130,9 @@ impl<C: Clone> Scheduler<C> {
                     && match selection.class {
                         Some(chosen) => chosen == class,
                         None if class == Class::Plain => allows_plain,
-                        None if follows.is_some() => false,
                         None => self.start(class, now) == Start::Yes,
                     };
-                if !is_eligible || self.must_wait(entry, &ahead, follows, now) {
+                if !is_eligible || self.must_wait(entry, &ahead, now) {
                     self.pass_over(entry, class, &mut ahead, now);
                 } else if selection.add(entry, class, self.limits.round_size) {
                     places.push(place);
@@ -173,17 +150,11 @@ impl<C: Clone> Scheduler<C> {
     }
 
     /// Whether a running batch or an earlier call has one of its rows.
-    fn must_wait(
-        &self,
-        entry: &Entry<C>,
-        ahead: &Ahead<C>,
-        follows: Option<u64>,
-        now: Instant,
-    ) -> bool {
+    fn must_wait(&self, entry: &Entry<C>, ahead: &Ahead<C>, now: Instant) -> bool {
         let is_taken = |rows: &HashSet<RowId>| {
             !rows.is_empty() && entry.job.rows.iter().any(|row| rows.contains(row))
         };
-        self.running.iter().any(|batch| Some(batch.id) != follows && batch.claims_any(entry))
+        self.running.iter().any(|batch| batch.claims_any(entry))
             || is_taken(&ahead.rows)
             || is_taken(&ahead.locked)
             || ahead.bulk.iter().any(|(bulk, class)| {

@@ -50,8 +50,6 @@ struct World {
     /// When each item was last locked from outside, or needed by a slow batch.
     impeded_at: [Option<u64>; ITEMS],
     work: Vec<Work>,
-    /// The batches that have answered all their calls at once, which a follower relies on.
-    committed: BTreeSet<u64>,
     steps: u64,
     seen: BTreeMap<&'static str, u64>,
 }
@@ -73,7 +71,6 @@ fn every_call_is_answered_once_in_time_and_in_turn() {
         "blocked",
         "bulk",
         "contended",
-        "follower",
         "locked",
         "overtaken",
         "shed",
@@ -88,7 +85,7 @@ impl World {
         let mut rng = Rng::with_seed(seed);
         let limits = Limits {
             queue_size: QUEUE_SIZE,
-            round_size: rng.usize(16..100),
+            round_size: rng.usize(16..64),
             deadline: Duration::from_millis(DEADLINE),
             plain_batches: rng.usize(1..=3),
             bulk_batches: rng.usize(1..=2),
@@ -107,7 +104,6 @@ impl World {
             locked_until: [0; ITEMS],
             impeded_at: [None; ITEMS],
             work: Vec::new(),
-            committed: BTreeSet::new(),
             steps: 0,
             seen: BTreeMap::new(),
         }
@@ -142,7 +138,7 @@ impl World {
     }
 
     fn disturb(&mut self) {
-        if self.seed % 4 != 0 && self.rng.u32(..40) == 0 {
+        if !self.seed.is_multiple_of(4) && self.rng.u32(..40) == 0 {
             let longest = if self.is_harsh && self.rng.u32(..100) == 0 { 15_000 } else { 150 };
             let item = self.rng.usize(ITEMS / 3..ITEMS);
             self.locked_until[item] =
@@ -207,12 +203,6 @@ impl World {
             took = *self.rng.choice(&[1500, u64::from(u32::MAX)]).unwrap();
             self.count("stall");
         }
-        if batch.follows.is_some() {
-            self.count("follower");
-        }
-        if batch.may_lead {
-            self.scheduler.allow_follower(batch.id);
-        }
         self.note_impeded(&batch, self.now + took);
         self.work.push(Work { batch, started: self.now, ends: self.now + took });
     }
@@ -230,9 +220,7 @@ impl World {
         let Work { batch, started, .. } = work;
         let is_locked = |item: &usize| self.locked_until[*item] > self.now;
         let items = || batch.calls.iter().flat_map(|call| &self.calls[*call].items);
-        let has_leader = batch.follows.is_some_and(|leader| !self.committed.contains(&leader));
         let longest_wait = match batch.class {
-            Class::Plain if has_leader => Some(30),
             Class::Locked(row) if is_locked(&(row.0 as usize)) => Some(DEADLINE),
             Class::Contended if items().any(is_locked) => Some(250),
             _ => None,
@@ -248,10 +236,7 @@ impl World {
             true => Outcome::Failed { pause, alone: false },
             false => self.decide(*call, pause),
         };
-        let outcomes: Vec<_> = batch.calls.iter().map(outcome).collect();
-        if outcomes.iter().all(|outcome| *outcome == Outcome::Answered) {
-            self.committed.insert(batch.id);
-        }
+        let outcomes = batch.calls.iter().map(outcome).collect();
         self.note_impeded(&batch, self.now);
         self.steps += 1;
         self.scheduler.finish(BatchResult { id: batch.id, outcomes, shared_rows }, self.instant());

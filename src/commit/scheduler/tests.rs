@@ -274,26 +274,3 @@ fn a_deadline_ends_a_call_once_wherever_it_is() {
         ],
     );
 }
-
-#[test]
-fn a_large_batch_follows_one_that_has_made_its_forecast() {
-    let (mut scheduler, now) =
-        (Scheduler::new(Limits { queue_size: 999, round_size: 99, ..LIMITS }), Instant::now());
-    let arrive = |scheduler: &mut Scheduler<_>, calls| {
-        (0..calls).for_each(|_| _ = scheduler.submit(job("a:X", now + LIMITS.deadline), now));
-        scheduler.next_batch(now).map(|batch| (batch.id, batch.calls.len(), batch.follows))
-    };
-    let (leader, ..) = arrive(&mut scheduler, 80).unwrap();
-    assert_eq!(arrive(&mut scheduler, 59), None);
-    scheduler.allow_follower(leader);
-    assert_eq!(arrive(&mut scheduler, 0), None);
-    let (follower, calls, follows) = arrive(&mut scheduler, 1).unwrap();
-    assert_eq!((calls, follows), (60, Some(leader)));
-
-    // Only two run at a time.
-    scheduler.allow_follower(follower);
-    assert_eq!(arrive(&mut scheduler, 60), None);
-    let (outcomes, shared_rows) = (vec![DONE; 80], Vec::new());
-    scheduler.finish(BatchResult { id: leader, outcomes, shared_rows }, now);
-    assert_eq!(arrive(&mut scheduler, 0).unwrap().2, Some(follower));
-}

@@ -285,3 +285,6 @@ impl<'r> Round<'r> {
         }
     }
 }
+
+/// An async connection needs a round's future to be `Send`.
+const _: fn(Round<'static>) = |round| drop(Box::new(round.run()) as Box<dyn Send>);

@@ -59,7 +59,7 @@ impl InventoryRepository {
 
     /// Closes `hold` again, in case a closure's rollback has undone the refusal that closed it.
     fn keep_closed(&self, hold: &str, session: &mut dyn Session) -> Result<()> {
-        match self.release(hold).run_on_session(session) {
+        match self.request(Verb::Close, Ok(Vec::new())).on(hold).run_on_session(session) {
             // The same rollback has undone its `reserve`.
             Ok(_) | Err(Error::NotFound { .. }) => Ok(()),
             Err(error) => Err(error),

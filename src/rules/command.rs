@@ -55,6 +55,8 @@ pub enum Verb {
     },
     ConfirmPart(Rest),
     Release,
+    /// Releases a hold as a refused confirm does, without using a key.
+    Close,
     Extend(TimeDelta),
     Resize,
     Sweep,
@@ -75,7 +77,7 @@ impl Verb {
             Self::Return => EntryKind::Return,
             Self::Reserve(_) => EntryKind::Reserve,
             Self::Confirm { .. } | Self::ConfirmPart(_) => EntryKind::Confirm,
-            Self::Release => EntryKind::Release,
+            Self::Release | Self::Close => EntryKind::Release,
             Self::Extend(_) => EntryKind::Extend,
             Self::Resize => EntryKind::Resize,
             Self::Sweep => EntryKind::Lapse,

@@ -12,7 +12,7 @@ use super::returns::within_order;
 use super::state::RoundState;
 use super::stock::{Demand, all_or_nothing};
 use super::{Command, HoldNeed, HoldRecord, HoldRow, KeyRecord, Verb};
-use crate::{Error, Hold, HoldState, ItemKey, Receipt, Rest, Result, Subject};
+use crate::{EntryKind, Error, Hold, HoldState, ItemKey, Receipt, Rest, Result, Subject};
 
 pub fn reserve(state: &RoundState, command: &Command, duration: TimeDelta) -> Result<Plan> {
     if state.hold(command).is_some() {
@@ -83,6 +83,13 @@ pub fn release(state: &mut RoundState, command: &Command) -> Result<Plan> {
     sell(state, command, hold, |_| 0, Rest::Release, HoldState::Released)
 }
 
+/// Releases the hold at once, and leaves the command's key unused.
+pub fn close<'a>(state: &mut RoundState<'a>, command: &'a Command) -> Result<()> {
+    let mut plan = release(state, command)?;
+    plan.hold.iter_mut().for_each(|hold| hold.closed_by = None);
+    state.add_entries(command, EntryKind::Release, plan).map(drop)
+}
+
 /// Never shortens a hold, so a late repeat cannot undo a longer extension.
 pub fn extend(state: &mut RoundState, command: &Command, duration: TimeDelta) -> Result<Plan> {
     let mut hold = open(state, command, false)?;
@@ -143,7 +150,7 @@ pub fn repeated_close(state: &RoundState, command: &Command) -> Option<KeyRecord
     });
     let repeats = match command.intent.verb {
         Verb::Confirm { .. } => hold.state == HoldState::Confirmed,
-        Verb::Release => hold.state == HoldState::Released,
+        Verb::Release | Verb::Close => hold.state == HoldState::Released,
         Verb::ConfirmPart(Rest::Release) => first.fingerprint == command.fingerprint,
         _ => false,
     };

@@ -112,12 +112,10 @@ fn verdict<'a>(state: &mut RoundState<'a>, command: &'a Command) -> Verdict {
     }
     match answer(state, command) {
         Ok(answer) => Verdict::Accepted(answer),
-        Err(error) if holds::ends_order(command, &error) => {
-            match holds::release(state, command).and_then(|plan| state.close_hold(command, plan)) {
-                Ok(()) => Verdict::RefusedAndClosed(error),
-                Err(error) => Verdict::Refused(error),
-            }
-        }
+        Err(error) if holds::ends_order(command, &error) => match holds::close(state, command) {
+            Ok(()) => Verdict::RefusedAndClosed(error),
+            Err(error) => Verdict::Refused(error),
+        },
         Err(error) => Verdict::Refused(error),
     }
 }
@@ -143,7 +141,7 @@ fn answer<'a>(state: &mut RoundState<'a>, command: &'a Command) -> Result<Answer
     })
 }
 
-fn plan(state: &mut RoundState, command: &Command) -> Result<Plan> {
+fn plan<'a>(state: &mut RoundState<'a>, command: &'a Command) -> Result<Plan> {
     match &command.intent.verb {
         Verb::Create => stock::create(state, command),
         Verb::Delete => stock::delete(state, command),
@@ -158,6 +156,7 @@ fn plan(state: &mut RoundState, command: &Command) -> Result<Plan> {
         Verb::Confirm { late } => holds::confirm(state, command, *late),
         Verb::ConfirmPart(rest) => holds::confirm_part(state, command, *rest),
         Verb::Release => holds::release(state, command),
+        Verb::Close => holds::close(state, command).map(|()| Plan::default()),
         Verb::Extend(duration) => holds::extend(state, command, *duration),
         Verb::Resize => holds::resize(state, command),
         Verb::Sweep => holds::sweep(state, command),

@@ -169,14 +169,8 @@ impl<'a> RoundState<'a> {
         Ok(self.lines(entries))
     }
 
-    /// Carries out `release` for a command that is refused, and so keeps its key.
-    pub fn close_hold(&mut self, command: &'a Command, mut release: Plan) -> Result<()> {
-        release.hold.iter_mut().for_each(|hold| hold.closed_by = None);
-        self.add_entries(command, EntryKind::Release, release).map(drop)
-    }
-
-    /// Does all of `plan` or nothing.
-    fn add_entries(
+    /// Does all of `plan` or nothing. The entries have no key.
+    pub fn add_entries(
         &mut self,
         command: &'a Command,
         kind: EntryKind,

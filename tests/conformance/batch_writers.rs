@@ -456,9 +456,13 @@ fn a_row_whose_fatal_error_is_swallowed_fails_alone() {
     let (sale, swallower) = (Sale::new(), swallower());
     let outcomes = sale.in_one_round((1..=4).map(|id| sale.order(id).with(&swallower, id == 3)));
     assert_only_these_fail(&outcomes, &[(2, "3")], "");
-    for way in [Way::Run, Way::RunOn, Way::Transaction] {
-        assert!(way.finish(&sale.shop, || sale.order(3).with(&swallower, true)).is_err());
-    }
+    let order = || sale.order(3).with(&swallower, true);
+    assert!(order().run().is_err());
+    assert!(order().run_on(&mut sale.shop.connection()).is_err());
+    // A closure is run again until the deadline.
+    let brief = InventoryRepository::builder().deadline(std::time::Duration::from_secs(1));
+    let brief = brief.connect(&sale.shop.scratch.url).unwrap();
+    assert!(brief.transaction(|conn: &mut Conn| order().run_on(conn)).run().is_err());
     sale.assert_sold([1, 2, 4]);
 }
 

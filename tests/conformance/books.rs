@@ -182,7 +182,8 @@ fn the_audit_raises_no_alarm_during_a_sale() {
             done.store(true, Ordering::Relaxed);
             return findings;
         }
-        while !done.load(Ordering::Relaxed) {
+        // Each sale makes the next audit longer, so there must be an end to them.
+        for _ in (0..300).take_while(|_| !done.load(Ordering::Relaxed)) {
             let hold = shop.reserve([("A", 1), ("B", 1)], HOUR).run().unwrap().key;
             shop.take([("A", 1)]).run().unwrap();
             shop.confirm(hold).run().unwrap();

@@ -120,6 +120,7 @@ fn close_in_a_transaction(work: impl Fn(&Shop, &mut Conn) -> Result<()>) -> i64 
         work(&shop, conn)
     });
     let _ = catch_unwind(AssertUnwindSafe(|| transaction.run()));
+    assert_eq!(last_entry(&shop, "seat").key, None);
     shop.release("rival").run().unwrap();
     assert_closed_for_good(&shop);
     shop.sql().number("SELECT COUNT(*) AS n FROM orders")

@@ -65,7 +65,7 @@ pub async fn write(
     let parts = fence.restart(session).await?;
     let rejected = match (applied, parts) {
         ([only], _) => vec![(only.index, fault)],
-        (_, Some(parts)) => search(session, applied, &parts).await?,
+        (_, Some(parts)) => search(session, applied, parts, fault).await?,
         (_, None) => return Ok(Written::NeedsSavepoint),
     };
     match rejected.is_empty() {
@@ -75,39 +75,68 @@ pub async fn write(
     }
 }
 
-/// A binary search for each failure in turn. Rows that pass stay, as a later one may clash with them.
+/// Finds each failure in turn, by a binary search unless the error gives it away. Rows that pass
+/// stay, as a later one may clash with them.
 async fn search(
     session: &mut dyn Session,
     applied: &[Applied<'_>],
-    parts: &Parts,
+    mut parts: Parts,
+    fault: Fault,
 ) -> Result<Vec<(usize, Fault)>, Fault> {
     let (mut rejected, mut start) = (Vec::new(), 0);
     // A failure lies before this index.
-    let mut failure_before = Some(applied.len());
+    let mut failure = Some((applied.len(), fault));
+    // How many rows to try while no failure is known.
+    let mut stride = 0;
     while start < applied.len() {
-        let size = match failure_before {
-            Some(end) => (end - start) / 2,
-            // As far as the next failure is likely to be.
-            None => start / rejected.len().max(1),
-        };
+        if let Some((end, fault)) = &failure
+            && let Some(found) = culprit(session, &applied[start..*end], &parts, fault).await?
+        {
+            rejected.push((applied[start + found].index, fault.clone()));
+            (start, failure, stride) = (start + found + 1, None, applied.len());
+            continue;
+        }
+        let size = failure.as_ref().map_or(stride, |(end, _)| (end - start) / 2);
         let end = applied.len().min(start + size.max(1));
         let outcome = own_fault(match call_writers(session, &applied[start..end]) {
+            // The round is redone anyway.
+            Ok(()) if end == applied.len() && !rejected.is_empty() => Ok(()),
             Ok(()) => parts.keep(session).await,
             failure => failure,
         })?;
         if outcome.is_err() {
             parts.undo(session).await?;
         }
-        (start, failure_before) = match outcome {
-            Ok(()) => (end, failure_before.filter(|before| *before > end)),
-            Err(_) if end - start > 1 => (start, Some(end)),
+        (start, failure) = match outcome {
+            Ok(()) => (end, failure.filter(|(before, _)| *before > end)),
+            Err(fault) if end - start > 1 => (start, Some((end, fault))),
             Err(fault) => {
                 rejected.push((applied[start].index, fault));
+                // As far as the next failure is likely to be.
+                stride = end / rejected.len();
                 (end, None)
             }
         };
     }
     Ok(rejected)
+}
+
+/// An error often quotes its row, and a row often has its request's key. Gives the index of that
+/// request, if its rows fail alone in the same way.
+async fn culprit(
+    session: &mut dyn Session,
+    suspects: &[Applied<'_>],
+    parts: &Parts,
+    fault: &Fault,
+) -> Result<Option<usize>, Fault> {
+    let text = fault.full_text();
+    let named = suspects.iter().enumerate().filter(|(_, it)| text.contains(&it.receipt.key));
+    let Some((index, _)) = named.max_by_key(|(_, it)| it.receipt.key.len()) else {
+        return Ok(None);
+    };
+    let alone = own_fault(call_writers(session, &suspects[index..=index]))?;
+    parts.undo(session).await?;
+    Ok(alone.is_err_and(|own| own.full_text() == text).then_some(index))
 }
 
 /// The inner error is the rows' own. The outer one is the round's, and may pass.

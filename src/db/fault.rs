@@ -141,6 +141,15 @@ impl Fault {
         state.map(|state| state.as_str().to_owned()).unwrap_or_default()
     }
 
+    /// The message, with the details that PostgreSQL adds.
+    pub fn full_text(&self) -> String {
+        let details = match self.cause.as_diesel() {
+            Some(DieselError::DatabaseError(_, info)) => info.details(),
+            _ => None,
+        };
+        format!("{} {}", self.cause, details.unwrap_or_default())
+    }
+
     pub fn says(&self, text: &str) -> bool {
         self.cause.to_string().contains(text)
     }

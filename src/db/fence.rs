@@ -44,21 +44,26 @@ impl Fence {
     /// Undoes everything since `begin`, if it can. Parts can then be kept or undone one by one.
     pub async fn restart(&self, session: &mut dyn Session) -> Result<Option<Parts>, Fault> {
         let Some(name) = &self.savepoint else { return Ok(None) };
-        let parts = Parts(format!("{name}_part"));
-        session.script(&format!("ROLLBACK TO {name}")).await.map_err(if_ended)?;
-        parts.keep(session).await.map(|()| Some(parts))
+        let parts = Parts { fence: name.clone(), has_kept: false };
+        parts.undo(session).await.map(|()| Some(parts))
     }
 }
 
-pub struct Parts(String);
+pub struct Parts {
+    fence: String,
+    has_kept: bool,
+}
 
 impl Parts {
-    pub async fn keep(&self, session: &mut dyn Session) -> Result<(), Fault> {
-        session.script(&format!("SAVEPOINT {}", self.0)).await
+    pub async fn keep(&mut self, session: &mut dyn Session) -> Result<(), Fault> {
+        session.script(&format!("SAVEPOINT {}_part", self.fence)).await?;
+        self.has_kept = true;
+        Ok(())
     }
 
     pub async fn undo(&self, session: &mut dyn Session) -> Result<(), Fault> {
-        session.script(&format!("ROLLBACK TO {}", self.0)).await.map_err(if_ended)
+        let part = if self.has_kept { "_part" } else { "" };
+        session.script(&format!("ROLLBACK TO {}{part}", self.fence)).await.map_err(if_ended)
     }
 }
 

@@ -12,7 +12,7 @@ use super::recovery::{Failure, Next, Stage, Strategy, next_step};
 use super::round::{Decided, Round};
 use super::scheduler::{Batch, BatchResult, Class, MAX_COST, Outcome};
 use crate::db::{Fault, FaultKind, Lease, RowId, Scope, Session, Settings, Use, Wait, block_on};
-use crate::rules::{Answer, BULK_COST, Verdict};
+use crate::rules::{Answer, BULK_COST, ItemChange, Verdict};
 use crate::storage::{self, Locking};
 use crate::{Result, telemetry};
 
@@ -130,7 +130,7 @@ impl<'b> BatchRun<'b> {
             (next, Failure { fault, stage: Stage::Read, scope: Scope::Own })
         })?;
         let mut strategy = self.first_strategy(&calls, &mut lease);
-        let (first, expected_bad_rows) = (strategy.read, strategy.expects_bad_rows);
+        let first = strategy.read;
         let outcome = loop {
             let mut failure =
                 match block_on(Round::new(self.context, &mut lease, &calls, &mut strategy).run()) {
@@ -154,9 +154,11 @@ impl<'b> BatchRun<'b> {
         if !first.keys {
             fast_paths.skip_key_read.record(!strategy.read.keys);
         }
-        if !expected_bad_rows {
-            fast_paths.skip_savepoint.record(!strategy.expects_bad_rows);
+        if !strategy.rejected.is_empty() {
+            fast_paths.skip_savepoint.leave_out();
         }
+        fast_paths.wrote_nothing =
+            outcome.as_ref().is_ok_and(|it| !it.items.iter().any(ItemChange::is_changed));
         drop(fast_paths);
         outcome.map(|decided| self.accept(group, decided))
     }
@@ -188,6 +190,7 @@ impl<'b> BatchRun<'b> {
         Strategy {
             expects_duplicates: self.expects_duplicates,
             expects_bad_rows: !fast_paths.skip_savepoint.is_due(),
+            expects_no_writes: keys && fast_paths.wrote_nothing,
             ..Strategy::new(locking, keys, wait)
         }
     }

@@ -53,7 +53,7 @@ impl Queue {
 
     fn attempts(&self, session: &mut dyn Session, call: &Call) -> Result<(Verdict, Scope), Fault> {
         let (context, needs) = (&self.0.context, call.command.needs());
-        let _places = closure::queue_for(self.0.jobs.item_rows(needs).0)?;
+        let _places = closure::queue_for(self.0.jobs.item_rows(needs).0.into_vec())?;
         let first = || Strategy::new(Locking::All, needs.audit, Wait::Until(call.deadline));
         let (mut strategy, mut pauses) = (first(), 0);
         loop {

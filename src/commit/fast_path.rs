@@ -12,6 +12,9 @@ pub struct FastPaths {
     pub skip_key_read: FastPath,
     /// It fails when one of the host's rows does.
     pub skip_savepoint: FastPath,
+    /// Whether the last round wrote nothing. Reads outside a transaction lack its planner
+    /// settings, which matter only while the tables grow.
+    pub wrote_nothing: bool,
 }
 
 /// Left out for longer after each failure, and for less long after each success.
@@ -27,6 +30,11 @@ impl FastPath {
         let is_due = self.rounds_left == 0;
         self.rounds_left = self.rounds_left.saturating_sub(1);
         is_due
+    }
+
+    /// For one that saves little, and costs much when it fails.
+    pub fn leave_out(&mut self) {
+        self.rounds_left = LONGEST_BACKOFF;
     }
 
     pub fn record(&mut self, worked: bool) {

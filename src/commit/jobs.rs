@@ -6,7 +6,7 @@ use quick_cache::Weighter;
 use quick_cache::sync::Cache;
 
 use super::call::Call;
-use super::scheduler::Job;
+use super::scheduler::{Job, Rows};
 use crate::db::RowId;
 use crate::rules::{HoldNeed, Needs};
 
@@ -42,7 +42,7 @@ impl Jobs {
         rows.sort_unstable();
         Job {
             tenant: RowId::of(needs.tenant),
-            rows: rows.into(),
+            rows,
             knows_rows,
             cost,
             deadline: call.deadline,
@@ -51,16 +51,15 @@ impl Jobs {
     }
 
     /// The rows of the items that `needs` covers, and whether that is all of them.
-    pub fn item_rows(&self, needs: Needs) -> (Vec<RowId>, bool) {
-        let mut rows = Vec::with_capacity(needs.items().len() + 2);
-        rows.extend(needs.items().map(RowId::of));
+    pub fn item_rows(&self, needs: Needs) -> (Rows, bool) {
+        let mut rows: Rows = needs.items().map(RowId::of).collect();
         let Some(order) = needs.order().map(RowId::of) else {
             return (rows, true);
         };
         let held = self.0.get(&order);
         let knows_rows = held.is_some() || needs.hold == HoldNeed::Absent;
         let held = held.as_deref().unwrap_or_default();
-        rows.extend(held);
+        rows.extend_from_slice(held);
         rows.sort_unstable();
         rows.dedup();
         if knows_rows && rows.len() > held.len() {

@@ -18,8 +18,11 @@ use crate::rules::Command;
 /// Workers beyond those that run a batch: one answers the last while another starts the next.
 const SPARE_WORKERS: usize = 2;
 
-/// How long a worker stays awake after a batch of one call. Waking it again would cost a lone
-/// caller a fifth of its time.
+/// Answering this many calls takes less time than waking another worker for the next batch.
+const SMALL_BATCH: usize = 8;
+
+/// How long a worker stays awake after a small batch. Waking it again would cost a lone caller a
+/// fifth of its time.
 const LINGER: Duration = Duration::from_micros(100);
 
 /// Dropping it waits for the calls that it has accepted, and ends the threads.
@@ -193,7 +196,7 @@ impl Shared {
             let mut state = self.state.lock();
             state.busy -= 1;
             state.scheduler.finish(result, Instant::now());
-            linger = batch.calls.len() == 1 && !state.lingering && state.scheduler.is_idle();
+            linger = batch.calls.len() <= SMALL_BATCH && !state.lingering && state.busy == 0;
             state.lingering |= linger;
             // Waking hundreds of callers takes a while, so the next batch starts first.
             self.dispatch(state);

@@ -21,6 +21,8 @@ pub struct Strategy {
     pub expects_duplicates: bool,
     /// Whether some of the host's rows are likely to fail.
     pub expects_bad_rows: bool,
+    /// Whether all calls are likely to be refused or replayed, which takes no transaction.
+    pub expects_no_writes: bool,
     /// The calls whose rows have failed, by their indexes. Later attempts leave them out.
     pub rejected: Vec<(usize, Fault)>,
     /// The attempts so far, since the last pause.
@@ -34,6 +36,7 @@ impl Strategy {
             wait,
             expects_duplicates: false,
             expects_bad_rows: false,
+            expects_no_writes: false,
             rejected: Vec::new(),
             attempts: 0,
         }

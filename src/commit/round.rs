@@ -96,17 +96,18 @@ impl<'r> Round<'r> {
     }
 
     async fn attempt(&mut self) -> Result<Decision<'r>, Fault> {
-        let mut from_memory = None;
+        let mut unguarded = None;
         let has_host_rows = self.calls.iter().any(|call| !call.host_rows.is_empty());
-        if self.strategy.read.trusts_memory()
+        if self.strategy.read.locking == Locking::None
+            && (!self.strategy.read.keys || self.strategy.expects_no_writes)
             && self.session.dialect().writes_in_one_statement()
-            && !has_host_rows
+            && (!has_host_rows || self.strategy.expects_no_writes)
         {
-            from_memory = self.decide().await?;
+            unguarded = self.decide().await?;
         }
-        if let Some(mut decision) =
-            from_memory.take_if(|it| storage::fits_one_statement(&it.changes))
-        {
+        if let Some(mut decision) = unguarded.take_if(|it| {
+            it.changes.is_empty() || !has_host_rows && storage::fits_one_statement(&it.changes)
+        }) {
             if !decision.changes.is_empty() {
                 let attempt = fastrand::i64(..);
                 self.note_commit(&decision, attempt)?;
@@ -127,7 +128,7 @@ impl<'r> Round<'r> {
         let guard =
             Guard::begin(&self.context.database.pool, self.session, self.strategy.wait).await?;
         self.scope = Some(guard.scope());
-        match self.in_transaction(&guard, from_memory).await {
+        match self.in_transaction(&guard, unguarded).await {
             Ok(decision) if decision.changes.is_empty() => {
                 guard.roll_back(self.session, Ok(decision)).await
             }

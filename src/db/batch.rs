@@ -53,11 +53,29 @@ pub fn table<'a, const N: usize>(
     if dialect == Dialect::Postgres && rows.len() > 1 {
         return arrays(alias, columns, rows);
     }
-    let first = columns.join(", ? AS ");
-    let others =
-        format!(" UNION ALL SELECT ?{}", ", ?".repeat(columns.len() - 1)).repeat(rows.len() - 1);
-    let sql = format!("(SELECT ? AS {first}{others}) {alias}");
-    sized(sql, flatten(rows, columns.len()), rows.len())
+    // MySQL parses each batch anew, so a column that is the same in all rows is named only once.
+    let is_constant = |index: &usize| {
+        dialect == Dialect::Mysql && rows.len() > 1 && *index > 0 && is_constant(rows, *index)
+    };
+    let (constant, varying): (Vec<_>, Vec<_>) = (0..columns.len()).partition(is_constant);
+    let named = |indexes: &[usize]| {
+        Vec::from_iter(indexes.iter().map(|index| format!("? AS {}", columns[*index]))).join(", ")
+    };
+    let others = format!(" UNION ALL SELECT ?{}", ", ?".repeat(varying.len() - 1));
+    let mut sql = format!("(SELECT {}{})", named(&varying), others.repeat(rows.len() - 1));
+    if !constant.is_empty() {
+        sql = format!("(SELECT {}, u.* FROM {sql} u)", named(&constant));
+    }
+    let mut values = Vec::with_capacity(constant.len() + varying.len() * rows.len());
+    values.extend(constant.iter().map(|index| rows[0][*index].clone()));
+    for row in rows {
+        values.extend(varying.iter().map(|index| row[*index].clone()));
+    }
+    sized(format!("{sql} {alias}"), values, rows.len())
+}
+
+fn is_constant<const N: usize>(rows: &[Values<'_, N>], column: usize) -> bool {
+    rows.iter().all(|row| row[column] == rows[0][column])
 }
 
 /// Decoding values is much of an order's cost, so a column that is the same in all rows is sent once.
@@ -70,7 +88,7 @@ fn arrays<'a, const N: usize>(
     let (mut fillers, mut arrays, mut has_length) = (Vec::new(), Vec::new(), false);
     for index in (0..columns.len()).rev() {
         let first = &rows[0][index];
-        let is_constant = (has_length || index > 0) && rows.iter().all(|row| row[index] == *first);
+        let is_constant = (has_length || index > 0) && is_constant(rows, index);
         let sent = if is_constant { &rows[..1] } else { rows };
         has_length |= !is_constant;
         fillers.push(if is_constant { first.clone() } else { first.null_if_possible() });

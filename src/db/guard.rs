@@ -3,6 +3,8 @@
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
+
 use super::guard_sql::{self, GuardSql, Work};
 use super::row_queue::Place;
 use super::session::Origin;
@@ -23,7 +25,8 @@ const SQLITE_CALLERS_WAIT: Duration = Duration::from_millis(10);
 #[must_use = "end it with `finish` or `roll_back`"]
 pub struct Guard {
     sql: GuardSql,
-    _sqlite_turn: Option<Place>,
+    /// The mutex only makes the guard `Sync`, so that a future which borrows it is `Send`.
+    _sqlite_turn: Mutex<Option<Place>>,
 }
 
 impl Guard {
@@ -107,7 +110,7 @@ impl Guard {
             depth > 0 || session.is_callers() && guard_sql::finds_transaction(session).await?;
         let scope = if is_open { Scope::Savepoint } else { Scope::Own };
         let server = pool.server(session).await?;
-        let _sqlite_turn = sqlite_turn(pool, session.is_callers() || is_open, wait)?;
+        let _sqlite_turn = sqlite_turn(pool, session.is_callers() || is_open, wait)?.into();
         let sql = GuardSql { dialect: session.dialect(), server, scope, work, wait, depth };
         let mut guard = Self { sql, _sqlite_turn };
         if !is_open {

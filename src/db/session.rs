@@ -96,7 +96,7 @@ impl<C: SupportedConnection> Session for C {
     }
 
     fn execute<'a>(&'a mut self, statement: &'a Statement) -> SqlFuture<'a, usize> {
-        let sent = Sent { statement, in_transaction: self.in_transaction().unwrap_or(false) };
+        let sent = Sent::new(statement, self.in_transaction().unwrap_or(false));
         ready(self.execute_returning_count(&sent))
     }
 
@@ -105,7 +105,7 @@ impl<C: SupportedConnection> Session for C {
         statement: &'a Statement,
         on_row: &'a mut OnRow,
     ) -> SqlFuture<'a, ()> {
-        let sent = Sent { statement, in_transaction: self.in_transaction().unwrap_or(false) };
+        let sent = Sent::new(statement, self.in_transaction().unwrap_or(false));
         let mut read = || {
             for row in self.load(&sent)? {
                 on_row(&mut Columns::<_, C::Backend> { row: row?, next: 0, backend: PhantomData })?;
@@ -119,9 +119,7 @@ impl<C: SupportedConnection> Session for C {
     fn control<'a>(&'a mut self, sql: &'a str) -> SqlFuture<'a, ()> {
         if C::Backend::DIALECT == Dialect::Mysql {
             let statement = Statement::new(sql, []);
-            match self
-                .execute_returning_count(&Sent { statement: &statement, in_transaction: true })
-            {
+            match self.execute_returning_count(&Sent::new(&statement, true)) {
                 Err(error) if cannot_prepare(&error) => {}
                 outcome => return ready(outcome.map(drop)),
             }

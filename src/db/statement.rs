@@ -18,7 +18,7 @@ pub enum Value<'a> {
     /// In UTC.
     Time(NaiveDateTime),
     /// Values of one type, at least one. PostgreSQL only.
-    Array(Vec<Value<'a>>),
+    Array(Box<[Value<'a>]>),
 }
 
 impl Value<'_> {
@@ -107,37 +107,39 @@ impl<'a> Statement<'a> {
     }
 }
 
-impl<DB: Supported> QueryFragment<DB> for Statement<'_> {
+/// A statement as it is sent.
+pub struct Sent<'s> {
+    statement: &'s Statement<'s>,
+    /// The text between the parameters. Diesel walks a query four times, so it is split only once.
+    pieces: Vec<&'s str>,
+    in_transaction: bool,
+}
+
+impl<'s> Sent<'s> {
+    pub fn new(statement: &'s Statement<'s>, in_transaction: bool) -> Self {
+        let mut pieces = Vec::with_capacity(statement.values.len() + 1);
+        // The pieces are short, so this pattern's plain loop beats the search for a single `char`.
+        pieces.extend(statement.sql.split(['?']));
+        Self { statement, pieces, in_transaction }
+    }
+}
+
+impl<DB: Supported> QueryFragment<DB> for Sent<'_> {
     fn walk_ast<'b>(&'b self, mut pass: AstPass<'_, 'b, DB>) -> QueryResult<()> {
         if let (Caching::Never, _) | (Caching::ExceptOnMysql, Dialect::Mysql) =
-            (self.caching, DB::DIALECT)
+            (self.statement.caching, DB::DIALECT)
         {
             pass.unsafe_to_cache_prepared();
         }
-        let mut values = self.values.iter();
-        // The pieces are short, so this pattern's plain loop beats the search for a single `char`.
-        for text in self.sql.split(['?']) {
+        let mut values = self.statement.values.iter();
+        for text in &self.pieces {
             pass.push_sql(text);
             if let Some(value) = values.next() {
                 DB::bind(&mut pass, value)?;
             }
         }
-        Ok(())
-    }
-}
-
-/// A statement as it is sent.
-///
-/// PostgreSQL keeps one plan for each prepared text. A comment keeps the plans that are made under
-/// a guard's planner settings apart from the others.
-pub struct Sent<'s> {
-    pub statement: &'s Statement<'s>,
-    pub in_transaction: bool,
-}
-
-impl<DB: Supported> QueryFragment<DB> for Sent<'_> {
-    fn walk_ast<'b>(&'b self, mut pass: AstPass<'_, 'b, DB>) -> QueryResult<()> {
-        self.statement.walk_ast(pass.reborrow())?;
+        // PostgreSQL keeps one plan for each prepared text. The comment keeps the plans that are
+        // made under a guard's planner settings apart from the others.
         if DB::DIALECT == Dialect::Postgres && self.in_transaction {
             pass.push_sql(" /* in a transaction */");
         }

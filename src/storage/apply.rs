@@ -30,26 +30,43 @@ const SOME_GUARDS_FAILED: &str = "22012";
 const UNLOCKED_GUARD: &str = "(i.tenant, i.sku, i.location) = (c.tenant, c.sku, c.location)
     AND i.lapsed_through <= c.seen_lapsed_through";
 
-const SEEN: [&str; 6] =
-    ["id", "seen_version", "seen_stock", "seen_reserved", "seen_limit", "seen_deleted"];
-
 const NAME: [&str; 3] = ["tenant", "sku", "location"];
 
+/// What the guards compare. Only `UNLOCKED_GUARD` needs the last `UNLOCKED_COLUMNS`.
+const SEEN: [&str; 10] = [
+    "id",
+    "seen_version",
+    "seen_stock",
+    "seen_reserved",
+    "seen_limit",
+    "seen_deleted",
+    "tenant",
+    "sku",
+    "location",
+    "seen_lapsed_through",
+];
+const UNLOCKED_COLUMNS: usize = 4;
+
+/// What a write may set. Most change only the first `COUNTERS`.
 const STATE: [&str; 8] = [
     "version",
     "stock",
     "reserved",
-    "backorder_limit",
     "shortfall",
+    "backorder_limit",
     "counted_version",
     "lapsed_through",
     "deleted",
 ];
+const COUNTERS: usize = 4;
 
-fn seen_values(item: &ItemChange) -> Values<'static, 6> {
-    let ItemState { id, version, stock, reserved, backorder_limit, deleted, .. } =
-        item.seen.unwrap_or_default();
-    concat([id, version, stock, reserved, backorder_limit].map(Into::into), [deleted.into()])
+fn seen_values(item: &ItemChange) -> Values<'_, 10> {
+    let ItemState {
+        id, version, stock, reserved, backorder_limit, deleted, lapsed_through, ..
+    } = item.seen.unwrap_or_default();
+    let [tenant, sku, location] = name_values(&item.name);
+    let numbers = [id, version, stock, reserved, backorder_limit].map(Into::into);
+    concat(numbers, [deleted.into(), tenant, sku, location, lapsed_through.into()])
 }
 
 fn state_values(state: &ItemState) -> Values<'static, 8> {
@@ -57,8 +74,8 @@ fn state_values(state: &ItemState) -> Values<'static, 8> {
         state.version.into(),
         state.stock.into(),
         state.reserved.into(),
-        state.backorder_limit.into(),
         state.shortfall().into(),
+        state.backorder_limit.into(),
         state.counted_version.into(),
         state.lapsed_through.into(),
         state.deleted.into(),
@@ -121,11 +138,6 @@ pub async fn apply(
     audit::write_checkpoints(session, &changes.checkpoints).await
 }
 
-/// The `SET` list that copies the change `c` into its row.
-fn assignments(prefix: &str) -> String {
-    STATE.map(|column| format!("{prefix}{column} = c.{column}")).join(", ")
-}
-
 /// Updates the items, and appends the entries only if every guard has passed.
 ///
 /// A statement that commits by itself cannot be rolled back, so it first locks all of its rows or
@@ -137,9 +149,9 @@ fn update_and_insert<'a>(
     write: WriteMode,
 ) -> Statement<'a> {
     let alone = write == WriteMode::AndCommit;
-    let (Statement { sql: source, mut values, .. }, mut guard) =
-        changed_rows(dialect, updated, write);
-    let (count, set) = (|| updated.len().into(), assignments(""));
+    let changed = ChangedRows::new(dialect, updated, write);
+    let (count, set) = (|| updated.len().into(), changed.assignments(""));
+    let ChangedRows { table: Statement { sql: source, mut values, .. }, mut guard, .. } = changed;
     if write != WriteMode::Locked
         && updated.iter().any(|item| item.seen.is_some_and(|it| it.reserved > 0))
     {
@@ -176,35 +188,55 @@ fn update_and_insert<'a>(
             )
         }
     };
-    // A trigger could skip some of the updates. Only an error would then undo the others.
-    let sql = format!(
-        "WITH {update} RETURNING 1) {} WHERE (
-             SELECT 1 / (count(*) IN (0, ?))::int = 1 AND count(*) > 0 FROM updated)",
-        insert.sql
-    );
-    values.extend(insert.values.into_iter().chain([count()]));
+    values.extend(insert.values);
+    let passed = if updated.len() == 1 {
+        "EXISTS (SELECT FROM updated)"
+    } else {
+        // A trigger could skip some of the updates. Only an error would then undo the others.
+        values.push(count());
+        "(SELECT 1 / (count(*) IN (0, ?))::int = 1 AND count(*) > 0 FROM updated)"
+    };
+    let sql = format!("WITH {update} RETURNING 1) {} WHERE {passed}", insert.sql);
     Statement::new(sql, values)
 }
 
-/// The table `c` of the changes, and the condition on which each applies to its row `i`.
-fn changed_rows<'a>(
-    dialect: Dialect,
-    items: &[&'a ItemChange],
-    write: WriteMode,
-) -> (Statement<'a>, String) {
-    let row = |item: &&'a ItemChange| -> Values<18> {
-        let checked: Values<14> = concat(seen_values(item), state_values(&item.state));
-        let lapsed_through = item.seen.unwrap_or_default().lapsed_through;
-        concat(checked, concat::<_, 3, 1, 4>(name_values(&item.name), [lapsed_through.into()]))
-    };
-    let rows: Vec<_> = items.iter().map(row).collect();
-    let columns = [&SEEN[..], &STATE, &NAME, &["seen_lapsed_through"]].concat();
-    match write {
-        // A single row on MySQL gets the longer guard, to save a cached statement.
-        WriteMode::Locked if dialect != Dialect::Mysql || items.len() > 1 => {
-            (batch::table(dialect, "c", &columns[..14], &rows), GUARD.to_owned())
-        }
-        _ => (batch::table(dialect, "c", &columns, &rows), format!("{GUARD} AND {UNLOCKED_GUARD}")),
+/// The table `c` of the changes.
+struct ChangedRows<'a> {
+    table: Statement<'a>,
+    /// The condition on which each applies to its row `i`.
+    guard: String,
+    /// The columns to copy.
+    columns: &'static [&'static str],
+}
+
+impl<'a> ChangedRows<'a> {
+    fn new(dialect: Dialect, items: &[&'a ItemChange], write: WriteMode) -> Self {
+        // A single row on MySQL always gets the longest form, to save cached statements.
+        let is_longest = dialect == Dialect::Mysql && items.len() == 1;
+        let keeps_the_rest = |item: &&ItemChange| {
+            let (before, after) =
+                (state_values(&item.seen.unwrap_or_default()), state_values(&item.state));
+            before[COUNTERS..] == after[COUNTERS..]
+        };
+        let count =
+            if !is_longest && items.iter().all(keeps_the_rest) { COUNTERS } else { STATE.len() };
+        let (skipped, guard) = match write {
+            WriteMode::Locked if !is_longest => (UNLOCKED_COLUMNS, GUARD.to_owned()),
+            _ => (0, format!("{GUARD} AND {UNLOCKED_GUARD}")),
+        };
+        let row = |item: &&'a ItemChange| {
+            let mut row: Values<18> = concat(seen_values(item), state_values(&item.state));
+            row[SEEN.len() - skipped..].rotate_left(skipped);
+            row
+        };
+        let rows: Vec<_> = items.iter().map(row).collect();
+        let names = [&SEEN[..SEEN.len() - skipped], &STATE[..count]].concat();
+        Self { table: batch::table(dialect, "c", &names, &rows), guard, columns: &STATE[..count] }
+    }
+
+    fn assignments(&self, prefix: &str) -> String {
+        let all = self.columns.iter().map(|column| format!("{prefix}{column} = c.{column}"));
+        all.collect::<Vec<_>>().join(", ")
     }
 }
 
@@ -215,18 +247,16 @@ async fn update_items(
 ) -> Result<(), Fault> {
     let dialect = session.dialect();
     for rows in batch::batches(dialect, updated) {
-        let (mut update, guard) = changed_rows(dialect, rows, write);
+        let changed = ChangedRows::new(dialect, rows, write);
+        let set = changed.assignments(if dialect == Dialect::Mysql { "i." } else { "" });
+        let ChangedRows { table: mut update, guard, .. } = changed;
         let changes = &update.sql;
         update.sql = match dialect {
             Dialect::Mysql => format!(
                 "UPDATE {changes} STRAIGHT_JOIN stockroom_items i FORCE INDEX (PRIMARY)
-                 SET {} WHERE {guard}",
-                assignments("i.")
+                 SET {set} WHERE {guard}"
             ),
-            _ => format!(
-                "UPDATE stockroom_items AS i SET {} FROM {changes} WHERE {guard}",
-                assignments("")
-            ),
+            _ => format!("UPDATE stockroom_items AS i SET {set} FROM {changes} WHERE {guard}"),
         };
         if session.execute(&update).await? != rows.len() {
             return Err(Fault::conflict());

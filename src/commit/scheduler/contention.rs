@@ -13,10 +13,20 @@ const BRIEF: Duration = Duration::from_millis(100);
 /// How long a row counts as contended without new evidence.
 const EVIDENCE_LIFE: Duration = Duration::from_secs(1);
 
+/// A batch that shares this many rows with other writers shows that they sell the same catalogue.
+const MANY: usize = 16;
+
+/// For how long after a long lock no other is taken for brief without a wait that shows it.
+const DISTRUST: Duration = Duration::from_secs(10);
+
 #[derive(Default)]
 pub struct ContendedRows {
     rows: HashMap<RowId, Contention>,
     checked_at: Option<Instant>,
+    /// Until when `MANY` rows count as contended.
+    many_until: Option<Instant>,
+    /// When a contended batch last waited in vain.
+    failed_at: Option<Instant>,
 }
 
 struct Contention {
@@ -53,9 +63,13 @@ impl ContendedRows {
         class
     }
 
-    /// Until a wait shows otherwise, a locked row may stay locked for long.
-    pub fn found_locked(&mut self, row: RowId, look_again: Instant) {
-        self.rows.entry(row).or_insert(Contention { is_brief: false, expires: look_again });
+    /// Until a wait shows otherwise, a locked row may stay locked for long. But where other instances
+    /// lock many rows briefly, it is most likely one more of those.
+    pub fn found_locked(&mut self, row: RowId, look_again: Instant, now: Instant) {
+        let is_brief = self.many_until.is_some_and(|time| now < time)
+            && self.failed_at.is_none_or(|time| now > time + DISTRUST);
+        let expires = if is_brief { now + EVIDENCE_LIFE } else { look_again };
+        self.rows.entry(row).or_insert(Contention { is_brief, expires });
     }
 
     /// Takes note of how a batch's wait for its rows went.
@@ -72,10 +86,14 @@ impl ContendedRows {
             // One of them has stayed locked. A plain batch will find out which.
             Class::Contended if has_failed => {
                 self.rows.retain(|row, it| !(it.is_brief && batch.claims.contains(row)));
+                self.failed_at = Some(now);
             }
             Class::Contended => {
                 let brief = |row: &RowId| (*row, Contention { is_brief: true, expires });
                 self.rows.extend(result.shared_rows.iter().map(brief));
+                if result.shared_rows.len() >= MANY {
+                    self.many_until = Some(expires);
+                }
             }
             _ => {}
         }
@@ -91,5 +109,38 @@ impl ContendedRows {
         let is_awaited = |row| running.iter().any(|batch| batch.class == Class::Locked(row));
         self.rows.retain(|row, it| now < it.expires || is_awaited(*row));
         self.rows.len() < before
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_locked_row_passes_for_brief_only_among_many_and_not_after_a_long_lock() {
+        let failed = Outcome::Failed { pause: Duration::ZERO, alone: false };
+        // The contended batches so far, by outcome and shared rows; and whether it passes.
+        for (batches, is_brief) in [
+            (vec![], false),
+            (vec![(Outcome::Answered, MANY - 1)], false),
+            (vec![(Outcome::Answered, MANY)], true),
+            (vec![(failed, 0), (Outcome::Answered, MANY)], false),
+        ] {
+            let (mut rows, now, row) = (ContendedRows::default(), Instant::now(), RowId(1000));
+            for (outcome, shared) in batches {
+                let (class, entries, claims) = (Class::Contended, Vec::new(), Default::default());
+                let batch =
+                    Running::<()> { id: 1, class, entries, claims, started: now, stalls_at: now };
+                let shared_rows = (0..shared as u64).map(RowId).collect();
+                rows.learn(
+                    &batch,
+                    &BatchResult { id: 1, outcomes: vec![outcome], shared_rows },
+                    now,
+                );
+            }
+            rows.found_locked(row, now, now);
+            let expected = if is_brief { Class::Contended } else { Class::Locked(row) };
+            assert_eq!(rows.class(&[row], None), Some(expected));
+        }
     }
 }

@@ -14,10 +14,10 @@ mod simulation;
 mod tests;
 
 use std::collections::VecDeque;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use foldhash::{HashMap, HashSet};
+use foldhash::{HashMap, HashSet, HashSetExt};
+use smallvec::SmallVec;
 
 pub use select::MAX_COST;
 
@@ -48,13 +48,16 @@ pub struct Limits {
     pub stall_after: Duration,
 }
 
+/// A small order's fit without an allocation.
+pub type Rows = SmallVec<[RowId; 4]>;
+
 /// A call, as the scheduler sees it.
 #[derive(Clone)]
 pub struct Job<C> {
     pub call: C,
     pub tenant: RowId,
     /// Its items and keys, sorted.
-    pub rows: Arc<[RowId]>,
+    pub rows: Rows,
     /// Whether `rows` is all that it needs.
     pub knows_rows: bool,
     pub cost: usize,
@@ -254,7 +257,12 @@ impl<C: Clone> Scheduler<C> {
             Class::Locked(row) => {
                 ([row].into_iter().collect(), entries.iter().map(|it| it.job.deadline).max())
             }
-            _ => (entries.iter().flat_map(|entry| entry.job.rows.iter().copied()).collect(), None),
+            _ => {
+                let rows = entries.iter().map(|entry| entry.job.rows.len()).sum();
+                let mut claims = HashSet::with_capacity(rows);
+                entries.iter().for_each(|entry| claims.extend(entry.job.rows.iter().copied()));
+                (claims, None)
+            }
         };
         // A database that has been slow lately is more likely slow again than silent.
         let silence = self.limits.stall_after.max(self.round_time() * 2);
@@ -341,13 +349,12 @@ impl<C: Clone> Scheduler<C> {
             _ if entry.has_timed_out => return,
             Outcome::Answered => return,
             Outcome::Blocked { row, pause } => {
-                self.contended.found_locked(row, now + pause);
+                self.contended.found_locked(row, now + pause, now);
                 entry.bounces +=
                     u8::from(entry.blocked_on.replace(row).is_some_and(|last| last != row));
                 (entry.is_alone, entry.is_retry) = (false, true);
                 if let Err(place) = entry.job.rows.binary_search(&row) {
-                    let (before, after) = entry.job.rows.split_at(place);
-                    entry.job.rows = [before, &[row], after].concat().into();
+                    entry.job.rows.insert(place, row);
                 }
             }
             Outcome::Failed { pause, alone } => {

@@ -86,17 +86,25 @@ async fn search(
     let (mut rejected, mut start) = (Vec::new(), 0);
     // A failure lies before this index.
     let mut failure = Some((applied.len(), fault));
-    // How many rows to try while no failure is known.
-    let mut stride = 0;
+    // `None` until a failure has shown it.
+    let mut errors_name_rows = None;
     while start < applied.len() {
-        if let Some((end, fault)) = &failure
+        if let Some((end, fault)) = failure.as_ref().filter(|_| errors_name_rows != Some(false))
             && let Some(found) = culprit(session, &applied[start..*end], &parts, fault).await?
         {
             rejected.push((applied[start + found].index, fault.clone()));
-            (start, failure, stride) = (start + found + 1, None, applied.len());
+            (start, failure, errors_name_rows) = (start + found + 1, None, Some(true));
             continue;
         }
-        let size = failure.as_ref().map_or(stride, |(end, _)| (end - start) / 2);
+        if failure.is_some() {
+            errors_name_rows = Some(false);
+        }
+        let size = match &failure {
+            Some((end, _)) => (end - start) / 2,
+            None if errors_name_rows == Some(true) => applied.len(),
+            // As far as the next failure is likely to be.
+            None => start / rejected.len().max(1),
+        };
         let end = applied.len().min(start + size.max(1));
         let outcome = own_fault(match call_writers(session, &applied[start..end]) {
             // The round is redone anyway.
@@ -112,8 +120,6 @@ async fn search(
             Err(fault) if end - start > 1 => (start, Some((end, fault))),
             Err(fault) => {
                 rejected.push((applied[start].index, fault));
-                // As far as the next failure is likely to be.
-                stride = end / rejected.len();
                 (end, None)
             }
         };

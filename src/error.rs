@@ -4,7 +4,7 @@ use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
 
-use crate::{HoldState, ItemKey};
+use crate::{HoldState, ItemKey, Position};
 
 /// A result whose error is [`Error`] unless stated otherwise.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -25,7 +25,7 @@ pub enum Error {
         shortages: Vec<Shortage>,
     },
 
-    /// 404: there is no such item, hold, order or row.
+    /// 404: there is no such item, hold, order, consumer or row.
     #[error("{subject} was not found")]
     #[non_exhaustive]
     NotFound {
@@ -116,6 +116,23 @@ pub enum Error {
         item: ItemKey,
         /// Its units in live holds.
         reserved: i64,
+    },
+
+    /// 410: events that follow this position have been pruned. Start again from a snapshot.
+    #[error("the events after position {position} have been pruned")]
+    #[non_exhaustive]
+    PositionPruned {
+        /// The position.
+        position: Position,
+    },
+
+    /// 410: the database never gave out this position, or has lost it in a failover or a restore.
+    /// Start again from a snapshot.
+    #[error("position {position} is not in this database's feed")]
+    #[non_exhaustive]
+    PositionLost {
+        /// The position.
+        position: Position,
     },
 
     /// 400: the input is malformed or past one of the [limits](crate::limits).
@@ -211,7 +228,8 @@ impl Error {
     }
 
     /// The current row that a [`Conflict`](Self::Conflict) carries. For a stocktake, `T` is
-    /// [`Item`](crate::Item); for a [`Repository`](crate::Repository), its model.
+    /// [`Item`](crate::Item); for a [`Repository`](crate::Repository), its model; for a consumer,
+    /// its [`Position`].
     pub fn current<T: Any>(&self) -> Option<&T> {
         match self {
             Self::Conflict { current, .. } => current.get(),
@@ -257,6 +275,8 @@ pub enum Subject {
     Hold(String),
     /// The sale or hold with this key.
     Order(String),
+    /// The feed's consumer with this name.
+    Consumer(String),
     /// A row of one of your own tables.
     #[non_exhaustive]
     Row {
@@ -273,6 +293,7 @@ impl fmt::Display for Subject {
             Self::Item(item) => write!(f, "item {item}"),
             Self::Hold(key) => write!(f, "hold {key:?}"),
             Self::Order(key) => write!(f, "order {key:?}"),
+            Self::Consumer(name) => write!(f, "consumer {name:?}"),
             Self::Row { model, id } => write!(f, "{model} {id}"),
         }
     }

@@ -18,18 +18,23 @@ pub use builder::Builder;
 pub use db::{PoolConnection, RetryPolicy, SupportedConnection, Transaction};
 pub use error::{CurrentRow, DatabaseError, Error, Result, Shortage, Subject};
 pub use inventory::{
-    BatchWriter, CachedItem, Change, Close, InventoryRepository, ItemCacheBuilder, ItemCacheKey,
-    Request, Response,
+    BatchWriter, CachedItem, Change, Close, Feed, FeedRead, FeedWrite, InventoryRepository,
+    ItemCacheBuilder, ItemCacheKey, Pruning, Request, Response,
 };
 pub use model::{
-    Count, Entry, EntryKind, Finding, History, Hold, HoldLine, HoldState, Item, ItemKey, Line,
-    Listing, Page, Receipt, Rest, Revision, StocktakeReport,
+    Consumer, Count, Entry, EntryKind, Event, EventBatch, Finding, History, Hold, HoldLine,
+    HoldState, Item, ItemKey, Line, Listing, Page, Position, Pruned, Receipt, Rest, Revision,
+    StocktakeReport,
 };
 pub use tables::{Repository, Versioned};
 
 #[cfg(doctest)]
 #[doc = include_str!("../docs/checkout.md")]
 struct Checkout;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/feed.md")]
+struct TheFeed;
 
 #[cfg(doctest)]
 #[doc = include_str!("../docs/operations.md")]

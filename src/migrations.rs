@@ -43,7 +43,7 @@ macro_rules! files {
     ($backend:literal) => {
         files!($backend, [
             "00000000000000-stockroom-001_create_tables",
-            "00000000000000-stockroom-002_add_attempts_and_checkpoints"
+            "00000000000000-stockroom-002_add_feed_and_pruning"
         ])
     };
     ($backend:literal, [$($name:literal),+]) => {

@@ -1,8 +1,8 @@
-//! The metrics of the write path. No label ever holds a SKU, a key or a tenant.
+//! The metrics of the write path and the feed. No label ever holds a SKU, a key or a tenant.
 
 use std::time::{Duration, Instant};
 
-use metrics::{counter, histogram};
+use metrics::{counter, gauge, histogram};
 
 use crate::Error;
 
@@ -35,6 +35,8 @@ pub fn rejected(error: &Error) {
         Error::NotSoldYet { .. } => (REFUSALS, "not_sold_yet"),
         Error::Backordered { .. } => (REFUSALS, "backordered"),
         Error::ItemHeld { .. } => (REFUSALS, "item_held"),
+        Error::PositionPruned { .. } => (REFUSALS, "position_pruned"),
+        Error::PositionLost { .. } => (REFUSALS, "position_lost"),
         Error::InvalidInput { .. } => (REFUSALS, "invalid_input"),
         Error::VersionOverflow { .. } => (FAILURES, "version_overflow"),
         Error::Overloaded { .. } => (FAILURES, "overloaded"),
@@ -76,4 +78,14 @@ pub fn round(arrivals: impl ExactSizeIterator<Item = Instant>) {
 /// The time from a transaction's first statement to its commit.
 pub fn commit(took: Duration) {
     histogram!("stockroom_commit_seconds").record(took);
+}
+
+/// How many events a consumer of all tenants has yet to acknowledge.
+pub fn feed_lag(consumer: &str, events: i64) {
+    gauge!("stockroom_feed_lag_events", "consumer" => consumer.to_owned()).set(events as f64);
+}
+
+/// How old the first event was that a consumer has read. Zero if it had caught up.
+pub fn feed_delay(consumer: &str, delay: Duration) {
+    histogram!("stockroom_feed_lag_seconds", "consumer" => consumer.to_owned()).record(delay);
 }

@@ -7,6 +7,8 @@ mod conformance;
 mod costs;
 #[path = "conformance/deadlines.rs"]
 mod deadlines;
+#[path = "conformance/feed_on_servers.rs"]
+mod feed_on_servers;
 #[path = "conformance/isolation_on_servers.rs"]
 mod isolation_on_servers;
 #[path = "conformance/locks.rs"]

@@ -9,7 +9,7 @@ use super::{HostRow, Queue, host_rows};
 use crate::db::{Fault, FaultKind, Scope, Session, Token, Wait, block_on, closure, time_left};
 use crate::rules::{Answer, Command, Verdict};
 use crate::storage::Locking;
-use crate::{Error, Result, telemetry};
+use crate::{Result, telemetry};
 
 impl Queue {
     /// Gives the answer, and whether it is a refusal that has closed its hold in the host's
@@ -21,9 +21,8 @@ impl Queue {
         rows: Vec<HostRow>,
     ) -> (Result<Answer>, bool) {
         let database = &self.0.context.database;
-        let (expected, found) = (database.pool.dialect.name(), session.dialect().name());
-        if expected != found {
-            return (Err(Error::ConnectionMismatch { expected, found }), false);
+        if let Err(mismatch) = database.pool.check_dialect(session) {
+            return (Err(mismatch), false);
         }
         let connection = (*session.as_any()).type_id();
         if let Err(mismatch) =

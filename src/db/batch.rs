@@ -149,6 +149,55 @@ pub async fn insert<const N: usize>(
     Ok(())
 }
 
+/// The `SET` list that copies `columns` from the table `c`.
+pub fn assignments(prefix: &str, columns: &[&str]) -> String {
+    let all = columns.iter().map(|column| format!("{prefix}{column} = c.{column}"));
+    all.collect::<Vec<_>>().join(", ")
+}
+
+/// Copies `columns` from the table `c` of `changes` into the rows `i` of `target` that meet
+/// `condition`, which must name their primary keys.
+pub fn update<'a>(
+    dialect: Dialect,
+    target: &str,
+    mut changes: Statement<'a>,
+    columns: &[&str],
+    condition: &str,
+) -> Statement<'a> {
+    let table = &changes.sql;
+    let set = assignments(if dialect == Dialect::Mysql { "i." } else { "" }, columns);
+    changes.sql = match dialect {
+        Dialect::Mysql => format!(
+            "UPDATE {table} STRAIGHT_JOIN {target} i FORCE INDEX (PRIMARY) SET {set} WHERE {condition}"
+        ),
+        _ => format!("UPDATE {target} AS i SET {set} FROM {table} WHERE {condition}"),
+    };
+    changes
+}
+
+/// Deletes the rows whose `columns`, a prefix of `index`, equal any of `rows`, and counts them.
+pub async fn delete<const N: usize>(
+    session: &mut dyn Session,
+    (from, index): (&str, &str),
+    columns: [&str; N],
+    rows: &[Values<'_, N>],
+) -> Result<usize, Fault> {
+    let (dialect, names, mut deleted) = (session.dialect(), columns.join(", "), 0);
+    for rows in batches(dialect, rows) {
+        let mut delete = table(dialect, "doomed", &columns, rows).uncached_on_mysql();
+        let (doomed, index) = (&delete.sql, dialect.force_index(index));
+        delete.sql = match dialect {
+            // MySQL waits for every locked row that it reads, and for the one after a range too.
+            Dialect::Mysql => {
+                format!("DELETE t FROM {doomed} STRAIGHT_JOIN {from} t {index} USING ({names})")
+            }
+            _ => format!("DELETE FROM {from} WHERE ({names}) IN (SELECT {names} FROM {doomed})"),
+        };
+        deleted += session.execute(&delete).await?;
+    }
+    Ok(deleted)
+}
+
 /// Finds the rows whose `columns`, a prefix of an index, equal any of the wanted values.
 pub struct Lookup<'s, const N: usize> {
     pub select: &'s str,

@@ -70,10 +70,14 @@ impl Dialect {
         }
     }
 
+    /// `expression` as a 64-bit integer.
+    pub fn int(self, expression: &str) -> String {
+        format!("CAST({expression} AS {})", if self == Self::Mysql { "SIGNED" } else { "BIGINT" })
+    }
+
     /// A sum that is a 64-bit integer, and zero over no rows.
     pub fn sum(self, expression: &str) -> String {
-        let integer = if self == Self::Mysql { "SIGNED" } else { "BIGINT" };
-        format!("CAST(COALESCE(SUM({expression}), 0) AS {integer})")
+        self.int(&format!("COALESCE(SUM({expression}), 0)"))
     }
 
     pub fn lock(self, lock: Lock) -> &'static str {

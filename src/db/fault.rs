@@ -56,6 +56,7 @@ impl FaultKind {
             (_, "42P01") if message.contains("stockroom_") => Self::NoSchema,
             // MySQL also names the database, which may be called anything.
             (_, "42S02") if message.contains(".stockroom_") => Self::NoSchema,
+            (_, "42000") if starts("Key 'stockroom_") => Self::NoSchema,
             (_, "") if starts("no such table: stockroom_") => Self::NoSchema,
             _ => Self::Other,
         }

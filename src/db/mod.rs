@@ -46,7 +46,7 @@ pub use lease::{Lease, PoolConnection};
 pub use pool::{Pool, Use};
 pub use retry::RetryPolicy;
 pub use row_queue::{RowId, RowQueue, Turn};
-pub use session::{OnRow, Row, Session, SupportedConnection, unreadable};
+pub use session::{OnRow, Origin, Row, Session, SupportedConnection, unreadable};
 pub use statement::{Statement, Value};
 pub use transaction::Transaction;
 
@@ -120,16 +120,22 @@ impl Database {
         deadline: Instant,
         read: impl AsyncFn(&mut dyn Session) -> Result<T, Fault>,
     ) -> Result<T> {
-        self.with_lease(purpose, deadline, |lease| {
-            block_on(async {
-                if !lease.reads_need_guard() {
-                    return read(lease).await;
-                }
-                let guard = Guard::begin(&self.pool, lease, Wait::Until(deadline)).await?;
-                let outcome = read(lease).await;
-                guard.roll_back(lease, outcome).await
-            })
-        })
+        self.with_lease(purpose, deadline, |lease| block_on(self.read_on(lease, deadline, &read)))
+    }
+
+    /// One attempt at `read`.
+    pub async fn read_on<T>(
+        &self,
+        lease: &mut Lease,
+        deadline: Instant,
+        read: impl AsyncFnOnce(&mut dyn Session) -> Result<T, Fault>,
+    ) -> Result<T, Fault> {
+        if !lease.reads_need_guard() {
+            return read(lease).await;
+        }
+        let guard = Guard::begin(&self.pool, lease, Wait::Until(deadline)).await?;
+        let outcome = read(lease).await;
+        guard.roll_back(lease, outcome).await
     }
 
     /// Runs `read` on a second connection, beside a caller's `session`. Gives `None` if it cannot.
@@ -146,14 +152,29 @@ impl Database {
 
     /// Runs `write` in a transaction, and commits it.
     pub fn write<T>(&self, write: impl AsyncFn(&mut dyn Session) -> Result<T, Fault>) -> Result<T> {
-        let deadline = self.deadline();
-        self.with_lease(Use::Long, deadline, |lease| {
-            block_on(async {
-                let guard = Guard::begin(&self.pool, lease, Wait::Until(deadline)).await?;
-                let outcome = write(lease).await;
-                guard.finish(lease, outcome).await
-            })
-        })
+        self.write_as(Use::Long, self.deadline(), write)
+    }
+
+    pub fn write_as<T>(
+        &self,
+        purpose: Use,
+        deadline: Instant,
+        write: impl AsyncFn(&mut dyn Session) -> Result<T, Fault>,
+    ) -> Result<T> {
+        let wait = Wait::Until(deadline);
+        self.with_lease(purpose, deadline, |lease| block_on(self.write_on(lease, wait, &write)))
+    }
+
+    /// One attempt at `write`, in a transaction or a savepoint.
+    pub async fn write_on<T>(
+        &self,
+        session: &mut dyn Session,
+        wait: Wait,
+        write: impl AsyncFnOnce(&mut dyn Session) -> Result<T, Fault>,
+    ) -> Result<T, Fault> {
+        let guard = Guard::begin(&self.pool, session, wait).await?;
+        let outcome = write(session).await;
+        guard.finish(session, outcome).await
     }
 }
 

@@ -138,6 +138,14 @@ impl Pool {
         Ok(*self.server.get_or_init(|| server))
     }
 
+    /// Fails unless a caller's connection is to the same kind of database.
+    pub fn check_dialect(&self, session: &dyn Session) -> crate::Result<()> {
+        let (expected, found) = (self.dialect.name(), session.dialect().name());
+        (expected == found)
+            .then_some(())
+            .ok_or(crate::Error::ConnectionMismatch { expected, found })
+    }
+
     pub fn is_galera(&self) -> bool {
         self.server.get().is_some_and(|server| server.is_galera)
     }

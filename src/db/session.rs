@@ -16,7 +16,7 @@ use diesel::row::Field;
 
 use super::backend::Supported;
 use super::statement::{Sent, Statement};
-use super::{Dialect, Fault};
+use super::{Dialect, Fault, FaultKind};
 
 /// A Diesel connection that a request can [run on](crate::Request::run_on): plain, pooled or
 /// wrapped, to any backend whose feature is on.
@@ -35,6 +35,15 @@ pub type SqlFuture<'a, T> = Pin<Box<dyn Future<Output = Result<T, Fault>> + Send
 
 fn ready<'a, T: Send + 'a>(outcome: QueryResult<T>) -> SqlFuture<'a, T> {
     Box::pin(std::future::ready(outcome.map_err(Fault::from)))
+}
+
+/// In a statement of ours, a missing column means that a migration has not been run.
+fn ready_or_outdated<'a, T: Send + 'a>(outcome: QueryResult<T>) -> SqlFuture<'a, T> {
+    let outdated = |fault: Fault| match fault.is_missing_column() {
+        true => fault.becomes(FaultKind::NoSchema),
+        false => fault,
+    };
+    Box::pin(std::future::ready(outcome.map_err(Fault::from).map_err(outdated)))
 }
 
 /// A connection. Code on top of it is `async`, so that one copy serves blocking drivers and others.
@@ -97,7 +106,7 @@ impl<C: SupportedConnection> Session for C {
 
     fn execute<'a>(&'a mut self, statement: &'a Statement) -> SqlFuture<'a, usize> {
         let sent = Sent::new(statement, self.in_transaction().unwrap_or(false));
-        ready(self.execute_returning_count(&sent))
+        ready_or_outdated(self.execute_returning_count(&sent))
     }
 
     fn query<'a>(
@@ -112,7 +121,7 @@ impl<C: SupportedConnection> Session for C {
             }
             Ok(())
         };
-        ready(read().inspect_err(|_| self.forget_statements()))
+        ready_or_outdated(read().inspect_err(|_| self.forget_statements()))
     }
 
     /// On MySQL a script takes three round trips, and a prepared statement one.

@@ -102,6 +102,14 @@ impl<'a> Statement<'a> {
         Self { caching: Caching::ExceptOnMysql, ..self }
     }
 
+    pub fn is_cached(&self, dialect: Dialect) -> bool {
+        match self.caching {
+            Caching::Always => true,
+            Caching::ExceptOnMysql => dialect != Dialect::Mysql,
+            Caching::Never => false,
+        }
+    }
+
     pub fn uncached(self) -> Self {
         Self { caching: Caching::Never, ..self }
     }
@@ -126,9 +134,7 @@ impl<'s> Sent<'s> {
 
 impl<DB: Supported> QueryFragment<DB> for Sent<'_> {
     fn walk_ast<'b>(&'b self, mut pass: AstPass<'_, 'b, DB>) -> QueryResult<()> {
-        if let (Caching::Never, _) | (Caching::ExceptOnMysql, Dialect::Mysql) =
-            (self.statement.caching, DB::DIALECT)
-        {
+        if !self.statement.is_cached(DB::DIALECT) {
             pass.unsafe_to_cache_prepared();
         }
         let mut values = self.statement.values.iter();

@@ -3,9 +3,11 @@
 mod batch_writer;
 mod cached;
 mod close;
+mod feed;
 mod holds;
 mod input;
 mod observer;
+mod prune;
 mod reads;
 mod request;
 mod stock;
@@ -20,10 +22,13 @@ use smol_str::SmolStr;
 pub use batch_writer::BatchWriter;
 pub use cached::{CachedItem, ItemCacheBuilder, ItemCacheKey};
 pub use close::Close;
+pub use feed::{Feed, FeedRead, FeedWrite};
 pub use observer::Change;
+pub use prune::Pruning;
 pub use request::{Request, Response};
 
 use cached::{Publisher, TuneCache};
+use feed::{Lapses, Watcher};
 use observer::Observe;
 
 use crate::builder::Build;
@@ -65,6 +70,8 @@ struct Shared {
     memory: Arc<Memory>,
     publisher: Arc<Publisher>,
     tables: Arc<Tables>,
+    lapses: Lapses,
+    watcher: Watcher,
 }
 
 impl Drop for Shared {
@@ -139,8 +146,17 @@ impl Build for InventoryRepository {
         let context = Context::new(database.clone(), memory.clone(), announce);
         let (queue, tables) =
             (Queue::start(context).map_err(Error::no_thread)?, Tables::new(&database));
+        let (lapses, watcher) = Default::default();
         Ok(Self {
-            shared: Arc::new(Shared { queue, database, memory, publisher, tables }),
+            shared: Arc::new(Shared {
+                queue,
+                database,
+                memory,
+                publisher,
+                tables,
+                lapses,
+                watcher,
+            }),
             tenant: None,
         })
     }

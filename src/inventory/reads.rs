@@ -66,14 +66,15 @@ impl InventoryRepository {
         Ok(page)
     }
 
-    /// The hold with this key, in whatever state, or `None` if there never was one.
+    /// The hold with this key, in whatever state, or `None` if there never was one or it has been pruned.
     pub fn hold(&self, key: impl AsRef<str>) -> Result<Option<Hold>> {
         let name = [self.order_name(key.as_ref())?];
         let holds = self
             .shared
             .database
             .read(async |session| storage::holds::read(session, &name, Lock::None).await)?;
-        Ok(holds.records.get(&name[0]).map(|hold| hold.to_hold(key.as_ref(), holds.now)))
+        let hold = holds.records.get(&name[0]);
+        Ok(hold.map(|it| Hold { state: it.state_at(holds.now), ..it.to_hold(key.as_ref()) }))
     }
 
     /// The ledger entries of the request with this key, one for each item.

@@ -54,7 +54,7 @@ impl InventoryRepository {
         self.request(Verb::Repair, input::items(items))
     }
 
-    /// Records the lapses of a page of items in their ledgers, and gives the items that had some.
+    /// Frees the units of the lapsed holds of a page of items, and gives the items that had some.
     ///
     /// Nothing depends on this: lapsed units are for sale at once. It brings the `reserved` column
     /// up to date for those who read the table with SQL.
@@ -78,8 +78,9 @@ impl InventoryRepository {
         })
     }
 
-    /// Removes every row of `tenant` for good, history and keys included, and gives the number of
-    /// items.
+    /// Removes every row of `tenant` for good, history, keys and consumers included, and gives the
+    /// number of items. Its events go too, read or not, and the feed gets one of kind
+    /// [`Purge`](crate::EntryKind::Purge).
     ///
     /// It works in short transactions, each with a deadline of its own. Stop the tenant's traffic
     /// first, and call it again if it fails part of the way.

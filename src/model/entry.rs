@@ -69,15 +69,22 @@ pub enum EntryKind {
     Extend,
     /// A hold's lines were replaced.
     Resize,
-    /// The holds that had expired since the previous lapse left the reserved units.
+    /// A hold ran out. Each of its lines gets one such entry, whose [`order`](Entry::order) names it.
+    ///
+    /// A buyer who comes first frees the units of all such holds at once, in an entry that names
+    /// none. The entries that name them then follow with no [change](Entry::reserved_change).
     Lapse,
     /// A repair recorded what had been changed behind the ledger's back.
     Correction,
+    /// A tenant was purged. This is only ever in an [`Event`](crate::Event), and has no item.
+    Purge,
+    /// A later version of Stockroom wrote this entry.
+    Unknown,
 }
 
 impl EntryKind {
     /// These names are stored in the ledger, so they never change.
-    const NAMES: [(Self, &str); 16] = [
+    const NAMES: [(Self, &str); 18] = [
         (Self::Create, "create"),
         (Self::Delete, "delete"),
         (Self::Sale, "sale"),
@@ -94,6 +101,8 @@ impl EntryKind {
         (Self::Resize, "resize"),
         (Self::Lapse, "lapse"),
         (Self::Correction, "correction"),
+        (Self::Purge, "purge"),
+        (Self::Unknown, "unknown"),
     ];
 
     /// The kind's name in the ledger's `kind` column.
@@ -101,9 +110,9 @@ impl EntryKind {
         Self::NAMES[self as usize].1
     }
 
-    pub(crate) fn parse(stored: &str) -> Option<Self> {
+    pub(crate) fn parse(stored: &str) -> Self {
         let known = Self::NAMES.iter().find(|(_, name)| *name == stored);
-        known.map(|(kind, _)| *kind)
+        known.map_or(Self::Unknown, |(kind, _)| *kind)
     }
 }
 

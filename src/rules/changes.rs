@@ -19,13 +19,39 @@ pub struct Changes<'a> {
     pub checkpoints: Vec<Checkpoint>,
 }
 
-impl Changes<'_> {
+impl<'a> Changes<'a> {
     pub fn is_empty(&self) -> bool {
         self.entries.is_empty() && self.checkpoints.is_empty()
     }
 
     pub fn changed_items(&self) -> impl Iterator<Item = &ItemChange> {
         self.items.iter().filter(|item| item.is_changed())
+    }
+
+    /// Takes `units` out of the item's reserved ones, and gives its new version.
+    pub(super) fn add_lapse(
+        &mut self,
+        slot: usize,
+        units: i64,
+        hold: Option<&'a str>,
+        line: usize,
+    ) -> i64 {
+        let item = &mut self.items[slot].state;
+        (item.reserved, item.version) = (item.reserved - units, item.version.saturating_add(1));
+        self.entries.push(NewEntry {
+            slot,
+            kind: EntryKind::Lapse,
+            key: None,
+            line,
+            order: hold,
+            reason: None,
+            actor: None,
+            stock_change: 0,
+            reserved_change: -units,
+            limit_change: 0,
+            after: *item,
+        });
+        item.version
     }
 }
 
@@ -60,5 +86,6 @@ pub struct NewEntry<'a> {
     pub actor: Option<&'a str>,
     pub stock_change: i64,
     pub reserved_change: i64,
+    pub limit_change: i64,
     pub after: ItemState,
 }

@@ -59,6 +59,7 @@ pub enum Verb {
     Close,
     Extend(TimeDelta),
     Resize,
+    /// Settles the lapses of its items, or records that of its hold.
     Sweep,
 }
 

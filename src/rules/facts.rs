@@ -4,8 +4,8 @@ use chrono::{DateTime, Utc};
 use foldhash::{HashMap, HashSet};
 use smol_str::SmolStr;
 
-use super::ItemState;
 use super::fingerprint::Fingerprint;
+use super::{Checkpoint, ItemState};
 use crate::{EntryKind, Finding, Hold, HoldLine, HoldState, ItemKey, Line};
 
 /// Names an item across tenants. Rows are locked in this type's order.
@@ -56,16 +56,6 @@ pub struct Facts {
     pub checkpoints: Vec<Checkpoint>,
 }
 
-/// The sum of an item's ledger up to a version, from which the next audit goes on.
-#[derive(Clone, Copy, Debug)]
-pub struct Checkpoint {
-    pub item_id: i64,
-    pub version: i64,
-    pub stock: i64,
-    /// Versions that have no entry.
-    pub gaps: i64,
-}
-
 /// What a key was first used for.
 #[derive(Clone, Debug)]
 pub struct KeyRecord {
@@ -81,7 +71,7 @@ pub struct KeyRecord {
 /// A hold as it is stored.
 #[derive(Clone, Debug)]
 pub struct HoldRecord {
-    /// Never `Lapsed`: that follows from the time.
+    /// `Lapsed` once that is in the ledger. Until then, it follows from the time.
     pub state: HoldState,
     /// `None` while it is open, and if a refusal has closed it.
     pub closed_by: Option<SmolStr>,
@@ -96,6 +86,8 @@ pub struct HoldRow {
     pub confirmed: i64,
     /// The same in all of a hold's rows, unless the clock was set back after one had lapsed.
     pub expires_at: DateTime<Utc>,
+    /// The item's version at the hold's last entry. Zero if that was before the feed.
+    pub version: i64,
 }
 
 impl HoldRecord {
@@ -122,7 +114,12 @@ impl HoldRecord {
         found.ok().map(|index| &self.rows[index])
     }
 
-    pub fn to_hold(&self, key: &str, now: DateTime<Utc>) -> Hold {
+    pub fn row_mut(&mut self, item: &ItemKey) -> Option<&mut HoldRow> {
+        let found = self.rows.binary_search_by(|row| row.item.cmp(item));
+        found.ok().map(|index| &mut self.rows[index])
+    }
+
+    pub fn to_hold(&self, key: &str) -> Hold {
         let rows = self.rows.iter().filter(|row| row.held > 0 || row.confirmed > 0);
         let line = |row: &HoldRow| HoldLine {
             item: row.item.clone(),
@@ -131,7 +128,7 @@ impl HoldRecord {
         };
         Hold {
             key: key.to_owned(),
-            state: self.state_at(now),
+            state: self.state,
             expires_at: self.expires_at(),
             lines: rows.map(line).collect(),
         }

@@ -1,7 +1,8 @@
 //! The life of a hold.
 //!
 //! Every change to a hold makes an entry for each item that it holds, so the items' version
-//! guards protect the hold too. A lapse writes nothing to the hold: see `RoundState::settle_lapses`.
+//! guards protect the hold too. A lapse has two parts, which need not come together. Buyers
+//! get the units with `RoundState::settle_lapses`, and the feed the name with `record_lapse`.
 
 use std::collections::BTreeMap;
 
@@ -12,7 +13,7 @@ use super::returns::within_order;
 use super::state::RoundState;
 use super::stock::{Demand, all_or_nothing};
 use super::{Command, HoldNeed, HoldRecord, HoldRow, KeyRecord, Verb};
-use crate::{EntryKind, Error, Hold, HoldState, ItemKey, Receipt, Rest, Result, Subject};
+use crate::{EntryKind, Error, Hold, HoldState, Receipt, Rest, Result, Subject};
 
 pub fn reserve(state: &RoundState, command: &Command, duration: TimeDelta) -> Result<Plan> {
     if state.hold(command).is_some() {
@@ -23,7 +24,7 @@ pub fn reserve(state: &RoundState, command: &Command, duration: TimeDelta) -> Re
     hold_exactly(state, command, empty, state.now() + duration)
 }
 
-pub fn resize(state: &mut RoundState, command: &Command) -> Result<Plan> {
+pub fn resize<'a>(state: &mut RoundState<'a>, command: &'a Command) -> Result<Plan> {
     let hold = open(state, command, false)?;
     let expires_at = hold.expires_at();
     hold_exactly(state, command, hold, expires_at)
@@ -45,8 +46,13 @@ fn hold_exactly(
     })?;
 
     let added = command.quantities().filter(|(item, _)| hold.row(item).is_none());
-    let added =
-        added.map(|(item, _)| HoldRow { item: item.clone(), held: 0, confirmed: 0, expires_at });
+    let added = added.map(|(item, _)| HoldRow {
+        item: item.clone(),
+        held: 0,
+        confirmed: 0,
+        expires_at,
+        version: 0,
+    });
     let added: Vec<_> = added.collect();
     hold.rows.extend(added);
     hold.rows.sort_by(|a, b| a.item.cmp(&b.item));
@@ -56,7 +62,7 @@ fn hold_exactly(
     Ok(Plan { steps, hold: Some(hold) })
 }
 
-pub fn confirm(state: &mut RoundState, command: &Command, late: bool) -> Result<Plan> {
+pub fn confirm<'a>(state: &mut RoundState<'a>, command: &'a Command, late: bool) -> Result<Plan> {
     let hold = open(state, command, late)?;
     sell(state, command, hold, |row| row.held, Rest::Release, HoldState::Confirmed)
 }
@@ -71,14 +77,18 @@ pub fn ends_order(command: &Command, error: &Error) -> bool {
         )
 }
 
-pub fn confirm_part(state: &mut RoundState, command: &Command, rest: Rest) -> Result<Plan> {
+pub fn confirm_part<'a>(
+    state: &mut RoundState<'a>,
+    command: &'a Command,
+    rest: Rest,
+) -> Result<Plan> {
     let hold = open(state, command, false)?;
     within_order(command, |item| hold.row(item).map_or(0, |row| row.held))?;
     sell(state, command, hold, |row| command.quantity(&row.item), rest, HoldState::Confirmed)
 }
 
 /// A lapsed hold is closed too, or a late payment could still sell it.
-pub fn release(state: &mut RoundState, command: &Command) -> Result<Plan> {
+pub fn release<'a>(state: &mut RoundState<'a>, command: &'a Command) -> Result<Plan> {
     let hold = open(state, command, true)?;
     sell(state, command, hold, |_| 0, Rest::Release, HoldState::Released)
 }
@@ -91,7 +101,11 @@ pub fn close<'a>(state: &mut RoundState<'a>, command: &'a Command) -> Result<()>
 }
 
 /// Never shortens a hold, so a late repeat cannot undo a longer extension.
-pub fn extend(state: &mut RoundState, command: &Command, duration: TimeDelta) -> Result<Plan> {
+pub fn extend<'a>(
+    state: &mut RoundState<'a>,
+    command: &'a Command,
+    duration: TimeDelta,
+) -> Result<Plan> {
     let mut hold = open(state, command, false)?;
     let expires_at = hold.expires_at().max(state.now() + duration);
     hold.rows.iter_mut().for_each(|row| row.expires_at = expires_at);
@@ -113,10 +127,10 @@ fn sell(
         // The item of a lapsed hold may have been deleted, which stops only a sale.
         let slot =
             if wanted > 0 { state.find(command, item) } else { state.find_row(command, item) }?;
-        let (reserved, available) = match state.item(slot) {
-            item if row.expires_at > item.read_at => (-given_up(row), item.deliverable()),
-            // A lapsed row has no claim left, and competes like any other buyer.
-            item => (0, item.available()),
+        let (reserved, available) = match hold.state {
+            // It has no claim left, and competes like any other buyer.
+            HoldState::Lapsed => (0, state.item(slot).available()),
+            _ => (-given_up(row), state.item(slot).deliverable()),
         };
         Ok((Step::new(slot, -wanted, reserved), Demand { wanted, available }))
     })?;
@@ -132,7 +146,11 @@ fn sell(
 }
 
 pub fn sweep(state: &mut RoundState, command: &Command) -> Result<Plan> {
-    settle_lapses(state, command, command.quantities().map(|(item, _)| item));
+    for (item, _) in command.quantities() {
+        if let Ok(slot) = state.find_row(command, item) {
+            state.settle_lapses(slot);
+        }
+    }
     Ok(Plan::default())
 }
 
@@ -158,17 +176,12 @@ pub fn repeated_close(state: &RoundState, command: &Command) -> Option<KeyRecord
 }
 
 /// The command's hold as it is now.
-pub fn report(state: &mut RoundState, command: &Command) -> Result<Option<Hold>> {
+pub fn report<'a>(state: &mut RoundState<'a>, command: &'a Command) -> Result<Option<Hold>> {
     let needs = command.needs();
     if needs.hold == HoldNeed::No || needs.returns {
         return Ok(None);
     }
-    let stored = find(state, command)?;
-    let hold = stored.to_hold(command.order_key(), now(state, command, stored));
-    if hold.state == HoldState::Lapsed {
-        settle_lapses(state, command, hold.lines.iter().map(|line| &line.item));
-    }
-    Ok(Some(hold))
+    Ok(Some(find(state, command)?.to_hold(command.order_key())))
 }
 
 /// A repeated `reserve` fails if its units are gone.
@@ -179,39 +192,32 @@ pub fn refuse_repeat(command: &Command, receipt: &Receipt) -> Option<Error> {
     (is_repeat && is_gone).then(|| closed(command, state))
 }
 
-fn find<'s>(state: &'s RoundState, command: &Command) -> Result<&'s HoldRecord> {
+/// The command's hold. Whoever is told of a lapse must be able to rely on it, so that is recorded.
+fn find<'s, 'a>(state: &'s mut RoundState<'a>, command: &'a Command) -> Result<&'s HoldRecord> {
+    let hold = state.hold(command);
+    if hold.is_some_and(|hold| hold.state_at(now(state, command, hold)) == HoldState::Lapsed) {
+        state.record_lapse(command);
+    }
     let missing = || Error::NotFound { subject: Subject::Hold(command.order_key().to_string()) };
     state.hold(command).ok_or_else(missing)
 }
 
 /// A copy of the command's hold, if it is open, or lapsed when that is allowed.
-fn open(state: &mut RoundState, command: &Command, or_lapsed: bool) -> Result<HoldRecord> {
-    let hold = find(state, command)?.clone();
-    match hold.state_at(now(state, command, &hold)) {
-        HoldState::Open => Ok(hold),
-        HoldState::Lapsed if or_lapsed => Ok(hold),
-        other => {
-            settle_lapses(state, command, hold.held().map(|row| &row.item));
-            Err(closed(command, other))
-        }
+fn open<'a>(
+    state: &mut RoundState<'a>,
+    command: &'a Command,
+    or_lapsed: bool,
+) -> Result<HoldRecord> {
+    let hold = find(state, command)?;
+    match hold.state {
+        HoldState::Open => Ok(hold.clone()),
+        HoldState::Lapsed if or_lapsed => Ok(hold.clone()),
+        other => Err(closed(command, other)),
     }
 }
 
 fn closed(command: &Command, state: HoldState) -> Error {
     Error::HoldClosed { hold: command.order_key().to_string(), state }
-}
-
-/// Whoever is told of a lapse must be able to rely on it, so it is committed with the answer.
-fn settle_lapses<'l>(
-    state: &mut RoundState,
-    command: &Command,
-    items: impl Iterator<Item = &'l ItemKey>,
-) {
-    for item in items {
-        if let Ok(slot) = state.find_row(command, item) {
-            state.settle_lapses(slot);
-        }
-    }
 }
 
 /// The time by which `hold` is judged: the latest at which one of the items was read.

@@ -16,6 +16,7 @@ mod holds;
 mod item;
 mod needs;
 mod plan;
+mod retention;
 mod returns;
 mod state;
 mod stock;
@@ -24,9 +25,10 @@ mod tests;
 
 pub use changes::{Changes, ItemChange, NewEntry};
 pub use command::{Command, Intent, Lines, Verb};
-pub use facts::{Checkpoint, Facts, HoldRecord, HoldRow, KeyRecord, TenantItem, TenantKey};
+pub use facts::{Facts, HoldRecord, HoldRow, KeyRecord, TenantItem, TenantKey};
 pub use item::ItemState;
 pub use needs::{BULK_COST, HoldNeed, Needs};
+pub use retention::{Checkpoint, EntryId, OrderFacts};
 
 use plan::Plan;
 use state::RoundState;

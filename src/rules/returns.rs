@@ -19,7 +19,9 @@ pub fn take_back(state: &RoundState, command: &Command) -> Result<Plan> {
                 let fits_once_sold =
                     within_order(command, |item| left(item).saturating_add(held(item)));
                 match (hold.state, fits_once_sold) {
-                    (HoldState::Open, Ok(())) => Error::NotSoldYet { order: order.key.to_string() },
+                    (HoldState::Open | HoldState::Lapsed, Ok(())) => {
+                        Error::NotSoldYet { order: order.key.to_string() }
+                    }
                     _ => excess,
                 }
             })?;

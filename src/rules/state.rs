@@ -11,7 +11,7 @@ use super::{
     Changes, Command, Facts, HoldRecord, ItemChange, ItemState, KeyRecord, NewEntry, TenantItem,
     TenantKey,
 };
-use crate::{DatabaseError, EntryKind, Error, Finding, ItemKey, Line, Result, Subject};
+use crate::{DatabaseError, EntryKind, Error, Finding, HoldState, ItemKey, Line, Result, Subject};
 
 pub struct RoundState<'a> {
     facts: Facts,
@@ -139,21 +139,31 @@ impl<'a> RoundState<'a> {
         if item.lapsed == 0 {
             return;
         }
-        let reserved_change = item.held() - item.reserved;
-        (item.reserved, item.lapsed, item.lapsed_through) = (item.held(), 0, item.read_at);
-        item.version = item.version.saturating_add(1);
-        self.changes.entries.push(NewEntry {
-            slot,
-            kind: EntryKind::Lapse,
-            key: None,
-            line: 0,
-            order: None,
-            reason: None,
-            actor: None,
-            stock_change: 0,
-            reserved_change,
-            after: *item,
-        });
+        let units = item.reserved - item.held();
+        (item.lapsed, item.lapsed_through) = (0, item.read_at);
+        self.changes.add_lapse(slot, units, None, 0);
+    }
+
+    /// Names the command's hold, which has lapsed, in an entry for each of its items. That happens
+    /// once, and frees the units that have not been settled with others already.
+    pub fn record_lapse(&mut self, command: &'a Command) {
+        let Some(order) = command.needs().order() else { return };
+        let Some(hold) = self.facts.holds.get_mut(&order).filter(|it| it.state == HoldState::Open)
+        else {
+            return;
+        };
+        hold.state = HoldState::Lapsed;
+        for (line, row) in hold.rows.iter_mut().filter(|row| row.held > 0).enumerate() {
+            let slot = self.slots[&order.item(&row.item)];
+            let item = &mut self.changes.items[slot].state;
+            let is_settled = row.expires_at <= item.lapsed_through;
+            let units = if is_settled { 0 } else { row.held.min(item.reserved) };
+            if row.expires_at <= item.read_at {
+                item.lapsed = (item.lapsed - units).max(0);
+            }
+            row.version = self.changes.add_lapse(slot, units, Some(command.order_key()), line);
+        }
+        self.changed_holds.insert(order);
     }
 
     /// Carries out `plan` under the command's key, and gives the lines for the receipt.
@@ -174,7 +184,7 @@ impl<'a> RoundState<'a> {
         &mut self,
         command: &'a Command,
         kind: EntryKind,
-        plan: Plan,
+        mut plan: Plan,
     ) -> Result<Range<usize>> {
         plan.steps.iter().try_for_each(|step| self.after(step).map(drop))?;
         plan.steps.iter().for_each(|step| self.settle_lapses(step.slot));
@@ -183,6 +193,9 @@ impl<'a> RoundState<'a> {
             let after = self.after(step)?;
             let item = &mut self.changes.items[step.slot];
             let before = std::mem::replace(&mut item.state, after);
+            if let Some(row) = plan.hold.as_mut().and_then(|hold| hold.row_mut(&item.name.item)) {
+                row.version = after.version;
+            }
             if let Some(order) = order.as_ref().filter(|_| step.returned > 0) {
                 *self.facts.returned.entry((order.clone(), item.name.item.clone())).or_default() +=
                     step.returned;
@@ -198,6 +211,7 @@ impl<'a> RoundState<'a> {
                 actor: command.actor.as_deref(),
                 stock_change: step.stock + step.unrecorded,
                 reserved_change: after.reserved - before.reserved,
+                limit_change: after.backorder_limit - before.backorder_limit,
                 after,
             });
         }

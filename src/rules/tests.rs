@@ -44,7 +44,7 @@ fn facts(stock: i64, backorder_limit: i64, cart: Cart) -> Facts {
     let mut facts = Facts { now: NOW, ..Facts::default() };
     facts.items.insert(name(), item);
     if cart != Cart::Absent {
-        let rows = vec![HoldRow { item: "A".into(), held, confirmed, expires_at }];
+        let rows = vec![HoldRow { item: "A".into(), held, confirmed, expires_at, version: 1 }];
         facts.holds.insert(
             TenantKey::new(&"".into(), &"cart".into()),
             HoldRecord { state, closed_by: None, rows },
@@ -158,8 +158,9 @@ fn each_command_of_a_round_sees_those_before_it() {
     assert!(entries.eq([
         ("lapse", 2, false),
         ("sale", 3, true),
-        ("release", 4, false),
-        ("restock", 5, true)
+        ("lapse", 4, false),
+        ("release", 5, false),
+        ("restock", 6, true)
     ]));
 }
 

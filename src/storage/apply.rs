@@ -2,10 +2,11 @@
 
 use foldhash::HashMap;
 
+use super::feed::pending::{self, Pending};
 use super::items::{self, name_values};
-use super::{audit, holds, ledger, or_outdated, returns};
+use super::{checkpoints, holds, ledger, returns};
 use crate::db::batch::{self, Values};
-use crate::db::{Dialect, Fault, Lock, Session, Statement, Wait};
+use crate::db::{Dialect, Fault, Lock, Origin, Session, Statement, Wait};
 use crate::rules::{Changes, ItemChange, ItemState};
 
 /// Compares the row `i` with the change `c`. Plain SQL may change a counter and leave the version
@@ -23,7 +24,7 @@ const NO_NEW_LAPSE: &str = "(c.seen_reserved = 0 OR NOT EXISTS (
 /// items, that costs more than the two round trips of a transaction.
 const ONE_STATEMENT_ITEMS: usize = 32;
 
-/// A division by zero.
+/// A division by zero, which stands for a failed guard.
 const SOME_GUARDS_FAILED: &str = "22012";
 
 /// An item from memory must also have the name and the settled lapses that it had.
@@ -54,7 +55,7 @@ const STATE: [&str; 8] = [
     "reserved",
     "shortfall",
     "backorder_limit",
-    "counted_version",
+    "last_count_version",
     "lapsed_through",
     "deleted",
 ];
@@ -74,7 +75,8 @@ fn state_values(state: &ItemState) -> Values<'static, 8> {
         state.version.into(),
         state.stock.into(),
         state.reserved.into(),
-        state.shortfall().into(),
+        // The constraint counts the lapsed units that are not settled yet as reserved.
+        ItemState { lapsed: 0, ..*state }.shortfall().into(),
         state.backorder_limit.into(),
         state.counted_version.into(),
         state.lapsed_through.into(),
@@ -117,44 +119,49 @@ pub async fn apply(
     let (dialect, changes) = (session.dialect(), &*changes);
     let updated: Vec<_> = changes.changed_items().filter(|item| item.seen.is_some()).collect();
     let mut inserts = ledger::inserts(dialect, changes, attempt);
-    if dialect.writes_in_one_statement()
-        && !updated.is_empty()
-        && let Some(insert) = inserts.pop()
-    {
-        let statement = update_and_insert(dialect, &updated, insert, write);
-        match session.execute(&statement).await {
+    let pending = Pending::of(changes);
+    inserts.extend(pending::inserts(dialect, &pending));
+    if dialect.writes_in_one_statement() && !updated.is_empty() {
+        match session.execute(&update_and_insert(dialect, &updated, inserts, write)).await {
             Ok(0) => return Err(Fault::conflict()),
-            Err(fault) if fault.sqlstate() == SOME_GUARDS_FAILED => return Err(Fault::conflict()),
-            outcome => drop(outcome.map_err(or_outdated)?),
+            outcome => drop(outcome.map_err(or_conflict)?),
         }
     } else {
-        update_items(session, &updated, write).await?;
+        if let ([_], Origin::SetUpForRounds) = (&updated[..], session.origin()) {
+            // MariaDB is slow to prepare a long statement inside another.
+            let cached = inserts.extract_if(.., |insert| insert.is_cached(dialect)).collect();
+            session.execute(&compound(&updated, cached, write)).await.map_err(or_conflict)?;
+        } else {
+            for rows in batch::batches(dialect, &updated) {
+                if session.execute(&update(dialect, rows, write)).await? != rows.len() {
+                    return Err(Fault::conflict());
+                }
+            }
+        }
         for insert in &inserts {
-            session.execute(insert).await.map_err(or_outdated)?;
+            session.execute(insert).await?;
         }
     }
     holds::write(session, changes).await?;
     returns::write(session, changes).await?;
-    audit::write_checkpoints(session, &changes.checkpoints).await
+    checkpoints::write(session, &changes.checkpoints).await
 }
 
-/// Updates the items, and appends the entries only if every guard has passed.
+/// Updates the items, and runs the `inserts` only if every guard has passed.
 ///
 /// A statement that commits by itself cannot be rolled back, so it first locks all of its rows or
 /// changes none.
 fn update_and_insert<'a>(
     dialect: Dialect,
     updated: &[&'a ItemChange],
-    insert: Statement<'a>,
+    inserts: Vec<Statement<'a>>,
     write: WriteMode,
 ) -> Statement<'a> {
     let alone = write == WriteMode::AndCommit;
-    let changed = ChangedRows::new(dialect, updated, write);
-    let (count, set) = (|| updated.len().into(), changed.assignments(""));
-    let ChangedRows { table: Statement { sql: source, mut values, .. }, mut guard, .. } = changed;
-    if write != WriteMode::Locked
-        && updated.iter().any(|item| item.seen.is_some_and(|it| it.reserved > 0))
-    {
+    let ChangedRows { table: Statement { sql: source, mut values, .. }, mut guard, columns } =
+        ChangedRows::new(dialect, updated, write);
+    let (count, set) = (|| updated.len().into(), batch::assignments("", columns));
+    if write != WriteMode::Locked && updated.iter().any(|item| has_holds(item)) {
         guard += &format!(" AND {NO_NEW_LAPSE}");
     }
     if alone {
@@ -188,16 +195,26 @@ fn update_and_insert<'a>(
             )
         }
     };
-    values.extend(insert.values);
-    let passed = if updated.len() == 1 {
-        "EXISTS (SELECT FROM updated)"
-    } else {
-        // A trigger could skip some of the updates. Only an error would then undo the others.
-        values.push(count());
-        "(SELECT 1 / (count(*) IN (0, ?))::int = 1 AND count(*) > 0 FROM updated)"
-    };
-    let sql = format!("WITH {update} RETURNING 1) {} WHERE {passed}", insert.sql);
+    let (mut sql, last) = (format!("WITH {update} RETURNING 1)"), inserts.len() - 1);
+    for (index, insert) in inserts.into_iter().enumerate() {
+        values.extend(insert.values);
+        let passed = if updated.len() == 1 {
+            "EXISTS (SELECT FROM updated)"
+        } else {
+            // A trigger could skip some of the updates. Only an error would then undo the others.
+            values.push(count());
+            "(SELECT 1 / (count(*) IN (0, ?))::int = 1 AND count(*) > 0 FROM updated)"
+        };
+        sql += &match index < last {
+            true => format!(", insert_{index} AS ({} WHERE {passed})", insert.sql),
+            false => format!(" {} WHERE {passed}", insert.sql),
+        };
+    }
     Statement::new(sql, values)
+}
+
+fn has_holds(item: &ItemChange) -> bool {
+    item.seen.is_some_and(|it| it.reserved > 0)
 }
 
 /// The table `c` of the changes.
@@ -216,7 +233,8 @@ impl<'a> ChangedRows<'a> {
         let keeps_the_rest = |item: &&ItemChange| {
             let (before, after) =
                 (state_values(&item.seen.unwrap_or_default()), state_values(&item.state));
-            before[COUNTERS..] == after[COUNTERS..]
+            let checks_lapses = write != WriteMode::Locked && has_holds(item);
+            before[COUNTERS..] == after[COUNTERS..] && !checks_lapses
         };
         let count =
             if !is_longest && items.iter().all(keeps_the_rest) { COUNTERS } else { STATE.len() };
@@ -233,36 +251,33 @@ impl<'a> ChangedRows<'a> {
         let names = [&SEEN[..SEEN.len() - skipped], &STATE[..count]].concat();
         Self { table: batch::table(dialect, "c", &names, &rows), guard, columns: &STATE[..count] }
     }
-
-    fn assignments(&self, prefix: &str) -> String {
-        let all = self.columns.iter().map(|column| format!("{prefix}{column} = c.{column}"));
-        all.collect::<Vec<_>>().join(", ")
-    }
 }
 
-async fn update_items(
-    session: &mut dyn Session,
-    updated: &[&ItemChange],
+fn update<'a>(dialect: Dialect, items: &[&'a ItemChange], write: WriteMode) -> Statement<'a> {
+    let ChangedRows { table, guard, columns } = ChangedRows::new(dialect, items, write);
+    batch::update(dialect, "stockroom_items", table, columns, &guard)
+}
+
+/// The update, its check and the `inserts` in one round trip to MariaDB.
+fn compound<'a>(
+    updated: &[&'a ItemChange],
+    inserts: Vec<Statement<'a>>,
     write: WriteMode,
-) -> Result<(), Fault> {
-    let dialect = session.dialect();
-    for rows in batch::batches(dialect, updated) {
-        let changed = ChangedRows::new(dialect, rows, write);
-        let set = changed.assignments(if dialect == Dialect::Mysql { "i." } else { "" });
-        let ChangedRows { table: mut update, guard, .. } = changed;
-        let changes = &update.sql;
-        update.sql = match dialect {
-            Dialect::Mysql => format!(
-                "UPDATE {changes} STRAIGHT_JOIN stockroom_items i FORCE INDEX (PRIMARY)
-                 SET {set} WHERE {guard}"
-            ),
-            _ => format!("UPDATE stockroom_items AS i SET {set} FROM {changes} WHERE {guard}"),
-        };
-        if session.execute(&update).await? != rows.len() {
-            return Err(Fault::conflict());
-        }
+) -> Statement<'a> {
+    let check = format!("IF ROW_COUNT() <> ? THEN SIGNAL SQLSTATE '{SOME_GUARDS_FAILED}'; END IF");
+    let first =
+        [update(Dialect::Mysql, updated, write), Statement::new(check, [updated.len().into()])];
+    let mut block = Statement::new("BEGIN NOT ATOMIC ", []);
+    for statement in first.into_iter().chain(inserts) {
+        block.sql.extend([&statement.sql, "; "]);
+        block.values.extend(statement.values);
     }
-    Ok(())
+    block.sql += "END";
+    block
+}
+
+fn or_conflict(fault: Fault) -> Fault {
+    if fault.sqlstate() == SOME_GUARDS_FAILED { Fault::conflict() } else { fault }
 }
 
 async fn insert_items(session: &mut dyn Session, changes: &mut Changes<'_>) -> Result<(), Fault> {

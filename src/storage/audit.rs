@@ -3,7 +3,6 @@
 use foldhash::HashMap;
 
 use super::items::{self, page_clause, read_key};
-use super::or_outdated;
 use crate::db::batch::{self, Values};
 use crate::db::{Fault, Session, Statement};
 use crate::rules::{Checkpoint, Facts, ItemState, TenantItem};
@@ -22,12 +21,15 @@ pub async fn page(
     page: &Listing,
 ) -> Result<Vec<Finding>, Fault> {
     let mut select = page_clause(tenant, page);
-    select.sql =
-        format!("SELECT i.id, i.checked_version FROM stockroom_items i WHERE {}", select.sql);
+    select.sql = format!(
+        "SELECT i.id, CASE WHEN i.checked_version >= {LONG_LEDGER} THEN i.checked_version - (
+             SELECT l.version FROM stockroom_ledger l WHERE l.item_id = i.id ORDER BY l.version LIMIT 1) END
+         FROM stockroom_items i WHERE {}",
+        select.sql
+    );
     let items = session
-        .collect(&select, |row| Ok((row.int()?, row.int()? > 0)))
-        .await
-        .map_err(or_outdated)?;
+        .collect(&select, |row| Ok((row.int()?, row.nullable_int()? >= Some(LONG_LEDGER - 1))))
+        .await?;
     let mut findings: Vec<_> = examine_all(session, &items).await?.into_values().collect();
     findings.sort_unstable_by(|a, b| a.item.cmp(&b.item));
     Ok(findings)
@@ -92,23 +94,11 @@ async fn next_entries(session: &mut dyn Session, id: i64, most: i64) -> Result<(
         WHERE item_id = ? AND version > (SELECT checked_version FROM stockroom_items WHERE id = ?)
         ORDER BY version LIMIT ?) next";
     let statement = Statement::new(sql, [id.into(), id.into(), most.into()]).uncached_on_mysql();
-    session.one(&statement, |row| Ok((row.int()?, row.int()?))).await.map_err(or_outdated)
+    session.one(&statement, |row| Ok((row.int()?, row.int()?))).await
 }
 
-pub(super) async fn write_checkpoints(
-    session: &mut dyn Session,
-    checkpoints: &[Checkpoint],
-) -> Result<(), Fault> {
-    let sql = "UPDATE stockroom_items SET checked_version = ?, checked_stock = ?, checked_gaps = ? WHERE id = ?";
-    for it in checkpoints {
-        let values = [it.version, it.stock, it.gaps, it.item_id].map(Into::into);
-        session.execute(&Statement::new(sql, values).uncached_on_mysql()).await?;
-    }
-    Ok(())
-}
-
-/// Each id comes with whether its item may have a checkpoint. MySQL seeks to one only if the
-/// statement has a single item.
+/// Each id comes with whether its item may have many entries before its checkpoint. MySQL seeks
+/// past those only if the statement has a single item.
 async fn examine_all(
     session: &mut dyn Session,
     items: &[(i64, bool)],
@@ -128,9 +118,9 @@ async fn examine_all(
 
 /// One statement is one snapshot, so running sales cause no false alarm, and it locks nothing.
 ///
-/// An item's ledger is added up from its checkpoint, its last correction or its oldest entry,
-/// whichever is latest, up to the version `until` if there is one. That entry's resulting stock is
-/// believed, unless it is the very first, which starts from nothing.
+/// An item's ledger is added up from its checkpoint or its last correction, whichever is later, up
+/// to the version `until` if there is one. With neither, it starts from the oldest entry. An entry
+/// that it starts from is believed, unless it is the very first, which starts from nothing.
 async fn examine(
     session: &mut dyn Session,
     ids: &[Values<'_, 1>],
@@ -138,12 +128,12 @@ async fn examine(
 ) -> Result<HashMap<i64, Finding>, Fault> {
     let dialect = session.dialect();
     let mut selection = batch::table(dialect, "wanted", &["id"], ids).uncached_on_mysql();
-    // Without the `LIMIT`, the planner may inline it and work out `since` anew for every entry.
+    // Without the `LIMIT`, and on SQLite the `OFFSET`, the planner may inline the subquery, and so
+    // work out `since` anew for every entry.
     selection.values.push(ids.len().into());
     let held = dialect.sum("h.held");
     let ledger_stock = dialect.sum(
         "CASE WHEN l.version > i.since THEN l.stock_change
-             WHEN l.version = i.checked_version THEN i.checked_stock
              WHEN l.version > 1 OR l.kind = 'correction' THEN l.stock ELSE l.stock_change END",
     );
     let (last, bound) = match until {
@@ -153,21 +143,24 @@ async fn examine(
         }
         None => ("i.version".to_owned(), String::new()),
     };
-    let entries = format!("FROM stockroom_ledger l WHERE l.item_id = i.id {bound}");
+    let entries = format!(
+        "FROM stockroom_ledger l WHERE l.item_id = i.id AND l.version > i.checked_version {bound}"
+    );
     selection.sql = format!(
         "SELECT i.id, i.sku, i.location, i.version, i.stock,
-             (SELECT {ledger_stock} {entries} AND l.version >= i.since),
+             (SELECT {ledger_stock} {entries} AND l.version >= i.since)
+                 + CASE WHEN i.since = i.checked_version THEN i.checked_stock ELSE 0 END,
              i.reserved,
              (SELECT {held} FROM stockroom_holds h
               WHERE h.item_id = i.id AND h.state = 'open' AND h.expires_at > i.lapsed_through),
-             {last} - i.since + 1 - (SELECT COUNT(*) {entries} AND l.version >= i.since)
-                 + CASE WHEN i.since = i.checked_version THEN i.checked_gaps ELSE 0 END
+             {last} - i.since - (SELECT COUNT(*) {entries} AND l.version >= i.since)
+                 + CASE WHEN i.since = i.checked_version THEN i.checked_gaps ELSE 1 END
          FROM (
              SELECT i.*, (
-                 SELECT COALESCE(
-                     MAX(CASE WHEN l.kind = 'correction' THEN l.version END), MIN(l.version), 1)
-                 {entries} AND l.version >= i.checked_version) AS since
-             FROM {} {} LIMIT ?) i",
+                 SELECT COALESCE(MAX(CASE WHEN l.kind = 'correction' THEN l.version END),
+                     NULLIF(i.checked_version, 0), MIN(l.version), 1)
+                 {entries}) AS since
+             FROM {} {} LIMIT ? OFFSET 0) i",
         selection.sql,
         items::join(dialect, "wanted.id")
     );
@@ -184,5 +177,5 @@ async fn examine(
         };
         Ok((id, finding))
     });
-    examined.await.map(HashMap::from_iter).map_err(or_outdated)
+    examined.await.map(HashMap::from_iter)
 }

@@ -58,7 +58,7 @@ async fn select<const N: usize>(
     let (index, join) = (dialect.force_index("PRIMARY"), items::join(dialect, "h.item_id"));
     let lookup = Lookup {
         select: "h.order_key, h.tenant, i.sku, i.location, i.id, i.version, h.held, h.confirmed, \
-                 h.expires_at, h.state, h.closed_by, i.lapsed_through",
+                 h.expires_at, h.version, h.state, h.closed_by, i.lapsed_through",
         from: &format!("stockroom_holds h {index} {join}"),
         columns,
         lock,
@@ -80,8 +80,13 @@ impl Holds {
         // A long list takes several snapshots. Only the oldest version shows that they differ.
         let (_, oldest) = self.items.entry(order.item(&item)).or_insert((id, version));
         *oldest = version.min(*oldest);
-        let hold_row =
-            HoldRow { item, held: row.int()?, confirmed: row.int()?, expires_at: row.time()? };
+        let hold_row = HoldRow {
+            item,
+            held: row.int()?,
+            confirmed: row.int()?,
+            expires_at: row.time()?,
+            version: row.int()?,
+        };
         let (state, closed_by) = (parse_state(&row.text()?)?, row.nullable_text()?.map(Into::into));
         let (lapsed_through, now) = (row.time()?, row.time()?);
         self.now = self.now.max(if hold_row.held > 0 { now.max(lapsed_through) } else { now });
@@ -92,7 +97,7 @@ impl Holds {
 }
 
 fn parse_state(stored: &str) -> QueryResult<HoldState> {
-    let states = [HoldState::Open, HoldState::Confirmed, HoldState::Released];
+    let states = [HoldState::Open, HoldState::Confirmed, HoldState::Released, HoldState::Lapsed];
     let state = states.into_iter().find(|state| state.as_str() == stored);
     state.ok_or_else(|| unreadable(format!("unknown hold state {stored:?}")))
 }
@@ -120,10 +125,40 @@ pub async fn sizes(session: &mut dyn Session, orders: &[TenantKey]) -> Result<Ve
     Ok(sizes)
 }
 
+/// The holds of up to `rows` rows whose time has run out and whose lapse is not recorded, oldest
+/// first. A hold is listed once for each of its rows.
+pub async fn due(
+    session: &mut dyn Session,
+    tenant: Option<&str>,
+    rows: usize,
+) -> Result<Vec<TenantKey>, Fault> {
+    let dialect = session.dialect();
+    let sql = format!(
+        "SELECT order_key, tenant FROM stockroom_holds {}
+         WHERE state = 'open' AND expires_at <= {} {} ORDER BY expires_at LIMIT ?",
+        dialect.force_index("stockroom_holds_due"),
+        dialect.statement_time(),
+        if tenant.is_some() { "AND tenant = ?" } else { "" }
+    );
+    let values = Vec::from_iter(tenant.map(Value::from).into_iter().chain([rows.into()]));
+    let read =
+        |row: &mut dyn Row| Ok(TenantKey { key: row.text()?.into(), tenant: row.text()?.into() });
+    session.collect(&Statement::new(sql, values).uncached_on_mysql(), read).await
+}
+
 /// The guards on the holds' items have passed, so these rows need none of their own.
 pub(super) async fn write(session: &mut dyn Session, changes: &Changes<'_>) -> Result<(), Fault> {
-    const COLUMNS: [&str; 8] =
-        ["order_key", "tenant", "item_id", "held", "confirmed", "expires_at", "state", "closed_by"];
+    const COLUMNS: [&str; 9] = [
+        "order_key",
+        "tenant",
+        "item_id",
+        "held",
+        "confirmed",
+        "expires_at",
+        "version",
+        "state",
+        "closed_by",
+    ];
     for item in &changes.items {
         if let Some((seen, until)) = item.seen.zip(item.rewound_from())
             && item.is_changed()
@@ -144,6 +179,7 @@ pub(super) async fn write(session: &mut dyn Session, changes: &Changes<'_>) -> R
                 row.held.into(),
                 row.confirmed.into(),
                 row.expires_at.into(),
+                row.version.into(),
                 hold.state.as_str().into(),
                 hold.closed_by.as_deref().into(),
             ]

@@ -2,6 +2,7 @@
 
 use chrono::{DateTime, Utc};
 use diesel::QueryResult;
+use foldhash::HashMap;
 
 use crate::db::batch::{self, Lookup, Values};
 use crate::db::{Dialect, Fault, Lock, Row, Session, Statement, Value};
@@ -14,7 +15,7 @@ pub(super) const NAME: &str = "i.tenant, i.sku, i.location";
 
 /// The columns that [`read_state`] expects before the clock.
 pub(super) const STATE: &str = "i.id, i.version, i.stock, i.reserved, i.backorder_limit, \
-    i.deleted, i.counted_version, i.lapsed_through";
+    i.deleted, i.last_count_version, i.lapsed_through";
 
 pub(super) fn read_state(row: &mut dyn Row) -> QueryResult<ItemState> {
     Ok(ItemState {
@@ -69,7 +70,8 @@ pub(super) async fn select<T: Send>(
     let index = session.dialect().force_index("stockroom_items_name");
     let from = &format!("stockroom_items i {index}");
     let columns = ["i.tenant", "i.sku", "i.location"];
-    let is_frequent = lock != Lock::Now;
+    // A sale locks its rows, or reads them with their lapses, which have a clock of their own.
+    let is_frequent = matches!(lock, Lock::Wait | Lock::Skip) || !with_time;
     let lookup = Lookup { select, from, columns, lock, with_time, is_frequent };
     let wanted: Vec<_> = names.iter().map(name_values).collect();
     let mut found = Vec::with_capacity(wanted.len());
@@ -86,6 +88,28 @@ pub(super) async fn rows(
     select(session, names, (&format!("{NAME}, {STATE}"), true), lock, read_found).await
 }
 
+/// The keys of the items with these ids.
+pub(super) async fn keys(
+    session: &mut dyn Session,
+    ids: &[i64],
+) -> Result<HashMap<i64, ItemKey>, Fault> {
+    let lookup = Lookup {
+        select: "i.id, i.sku, i.location",
+        from: &format!("stockroom_items i {}", session.dialect().force_index("PRIMARY")),
+        columns: ["i.id"],
+        lock: Lock::None,
+        with_time: false,
+        is_frequent: false,
+    };
+    let (ids, mut keys) = (Vec::from_iter(ids.iter().map(|id| [(*id).into()])), HashMap::default());
+    let mut add = |row: &mut dyn Row| {
+        keys.insert(row.int()?, read_key(row)?);
+        Ok(())
+    };
+    lookup.run(session, &ids, &mut add).await?;
+    Ok(keys)
+}
+
 /// Locks the rows in the order of `ids`.
 pub(super) async fn lock_by_id(
     session: &mut dyn Session,
@@ -97,8 +121,8 @@ pub(super) async fn lock_by_id(
     let mut found = Vec::with_capacity(ids.len());
     for ids in batch::batches(dialect, &ids) {
         let mut wanted = batch::table(dialect, "wanted", &["id"], ids);
-        let (now, join, lock) = (dialect.now(), join(dialect, "wanted.id"), dialect.lock(lock));
         let of = if dialect == Dialect::Postgres { "OF i" } else { "" };
+        let (now, join, lock) = (dialect.now(), join(dialect, "wanted.id"), dialect.lock(lock));
         wanted.sql =
             format!("SELECT {NAME}, {STATE}, {now} FROM {} {join} {lock} {of}", wanted.sql);
         found.extend(session.collect(&wanted, read_found).await?);
@@ -136,17 +160,26 @@ pub async fn tenants(
     after: &str,
     count: usize,
 ) -> Result<Vec<String>, Fault> {
-    let sql = "SELECT tenant FROM stockroom_items WHERE tenant > ? ORDER BY tenant LIMIT 1";
     let mut tenants: Vec<String> = Vec::new();
     while tenants.len() < count {
         let last = tenants.last().map_or(after, String::as_str);
-        let next = Statement::new(sql, [last.into()]).uncached_on_mysql();
-        match session.collect(&next, |row| row.text()).await?.pop() {
+        match next_tenant(session, "stockroom_items", last).await? {
             Some(tenant) => tenants.push(tenant),
             None => break,
         }
     }
     Ok(tenants)
+}
+
+/// The first tenant after `after` in a table that has an index on them.
+pub(super) async fn next_tenant(
+    session: &mut dyn Session,
+    table: &str,
+    after: &str,
+) -> Result<Option<String>, Fault> {
+    let sql = format!("SELECT tenant FROM {table} WHERE tenant > ? ORDER BY tenant LIMIT 1");
+    let next = Statement::new(sql, [after.into()]).uncached_on_mysql();
+    Ok(session.collect(&next, |row| row.text()).await?.pop())
 }
 
 pub(super) async fn now(session: &mut dyn Session) -> Result<DateTime<Utc>, Fault> {

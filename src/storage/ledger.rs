@@ -1,16 +1,18 @@
 //! Reads and writes of `stockroom_ledger`.
 
+use chrono::{DateTime, Utc};
 use diesel::QueryResult;
 use foldhash::HashMap;
+use smol_str::SmolStr;
 
 use super::holds::key_values;
 use super::items::{self, read_key};
 use crate::db::batch::{self, Lookup, Values};
-use crate::db::{Dialect, Fault, Lock, OnRow, Row, Session, Statement, Value, unreadable};
-use crate::rules::{Changes, ItemState, KeyRecord, NewEntry, TenantItem, TenantKey};
+use crate::db::{Dialect, Fault, Lock, OnRow, Row, Session, Statement, Value};
+use crate::rules::{Changes, EntryId, ItemState, KeyRecord, NewEntry, TenantItem, TenantKey};
 use crate::{Entry, EntryKind, History, ItemKey};
 
-const COLUMNS: [&str; 16] = [
+const COLUMNS: [&str; 17] = [
     "item_id",
     "version",
     "stock_change",
@@ -24,6 +26,7 @@ const COLUMNS: [&str; 16] = [
     "reserved_change",
     "reserved",
     "backorder_limit",
+    "limit_change",
     "order_key",
     "reason",
     "actor",
@@ -57,7 +60,7 @@ pub(super) fn inserts<'a>(
     batch::batches(dialect, &rows).into_iter().map(insert).collect()
 }
 
-fn values<'a>(changes: &'a Changes, entry: &'a NewEntry, attempt: i64) -> Values<'a, 16> {
+fn values<'a>(changes: &'a Changes, entry: &'a NewEntry, attempt: i64) -> Values<'a, 17> {
     let (item, (key, fingerprint)) = (&changes.items[entry.slot], entry.key.unzip());
     [
         item.state.id.into(),
@@ -73,6 +76,7 @@ fn values<'a>(changes: &'a Changes, entry: &'a NewEntry, attempt: i64) -> Values
         entry.reserved_change.into(),
         entry.after.reserved.into(),
         entry.after.backorder_limit.into(),
+        entry.limit_change.into(),
         entry.order.into(),
         entry.reason.into(),
         entry.actor.into(),
@@ -93,16 +97,14 @@ pub async fn has_attempt(
 }
 
 /// The columns that [`read_entry`] expects.
-const ENTRY: &str = "l.version, l.kind, l.stock_change, l.stock, l.reserved_change, l.reserved, \
+pub(super) const ENTRY: &str = "l.version, l.kind, l.stock_change, l.stock, l.reserved_change, l.reserved, \
     l.backorder_limit, l.request_key, l.order_key, l.reason, l.actor, l.recorded_at";
 
-fn read_entry(item: ItemKey, row: &mut dyn Row) -> QueryResult<Entry> {
-    let (version, kind) = (row.int()?, row.text()?);
-    let unknown = || unreadable(format!("unknown kind of ledger entry {kind:?}"));
+pub(super) fn read_entry(item: ItemKey, row: &mut dyn Row) -> QueryResult<Entry> {
     Ok(Entry {
         item,
-        version,
-        kind: EntryKind::parse(&kind).ok_or_else(unknown)?,
+        version: row.int()?,
+        kind: EntryKind::parse(&row.text()?),
         change: row.int()?,
         stock: row.int()?,
         reserved_change: row.int()?,
@@ -135,7 +137,7 @@ async fn by_key(
         is_frequent: lock == Lock::None,
     };
     let wanted: Vec<_> = keys.iter().map(key_values).collect();
-    lookup.run(session, &wanted, on_row).await.map_err(super::or_outdated)
+    lookup.run(session, &wanted, on_row).await
 }
 
 /// What each of `keys` was first used for, if it has been used. No key may be listed twice.
@@ -175,6 +177,31 @@ pub(super) async fn records(
         record.lines.sort_by(|a, b| a.item.cmp(&b.item));
     }
     Ok(records)
+}
+
+/// The entries that the requests with these keys wrote, each with its key and its time.
+pub(super) async fn entry_ids(
+    session: &mut dyn Session,
+    keys: &[TenantKey],
+) -> Result<Vec<(SmolStr, EntryId, DateTime<Utc>)>, Fault> {
+    let lookup = Lookup {
+        select: "l.request_key, l.item_id, l.version, l.recorded_at",
+        from: &format!(
+            "stockroom_ledger l {}",
+            session.dialect().force_index("stockroom_ledger_key")
+        ),
+        columns: ["l.request_key", "l.tenant"],
+        lock: Lock::None,
+        with_time: false,
+        is_frequent: false,
+    };
+    let mut found = Vec::new();
+    let mut add = |row: &mut dyn Row| {
+        found.push((row.text()?.into(), (row.int()?, row.int()?), row.time()?));
+        Ok(())
+    };
+    lookup.run(session, &Vec::from_iter(keys.iter().map(key_values)), &mut add).await?;
+    Ok(found)
 }
 
 /// The entries that the request with this key wrote.

@@ -8,6 +8,7 @@ use super::holds::Holds;
 use super::items::{self, Found};
 use super::view::without;
 use super::{View, audit, lapses, ledger, probe};
+use crate::HoldState;
 use crate::db::{Dialect, Fault, Lock, RowId, Scope};
 use crate::rules::{Facts, HoldNeed, HoldRecord, Needs, TenantItem, TenantKey};
 
@@ -57,7 +58,13 @@ pub async fn load(
         read_keys(view, needs, plan, &mut facts).await?;
 
         let is_new = |order| facts.keys.contains_key(order) && !holds.records.contains_key(order);
-        if view.may_be_stale() || !agree(&holds, &facts) || orders.iter().any(is_new) {
+        // Pruning changes no version, so a hold that has ended may have gone before we had its rows.
+        let may_be_pruned = holds.records.values().any(|hold| hold.state != HoldState::Open);
+        if view.may_be_stale()
+            || may_be_pruned
+            || !agree(&holds, &facts)
+            || orders.iter().any(is_new)
+        {
             holds = view.holds(&orders).await?;
         }
         if agree(&holds, &facts) {

@@ -83,8 +83,3 @@ fn run(lease: &mut Lease, migrations: EmbeddedMigrations) -> Result<(), Fault> {
         Fault::new(if has_waited { FaultKind::LockTimeout } else { FaultKind::Other }, error)
     })
 }
-
-/// In a statement of ours, a missing column means that a migration has not been run.
-pub fn or_outdated(fault: Fault) -> Fault {
-    if fault.is_missing_column() { fault.becomes(FaultKind::NoSchema) } else { fault }
-}

@@ -4,6 +4,8 @@
 
 mod apply;
 pub mod audit;
+mod checkpoints;
+pub mod feed;
 pub mod holds;
 pub mod items;
 pub mod lapses;
@@ -12,6 +14,7 @@ mod load;
 mod memory;
 mod migrate;
 pub mod probe;
+pub mod prune;
 pub mod purge;
 mod returns;
 mod view;
@@ -19,5 +22,5 @@ mod view;
 pub use apply::{WriteMode, apply, fits_one_statement};
 pub use load::{Locking, ReadPlan, load};
 pub use memory::Memory;
-pub use migrate::{migrate, or_outdated};
+pub use migrate::migrate;
 pub use view::View;

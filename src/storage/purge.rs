@@ -1,7 +1,9 @@
 //! Removes a tenant's rows, in steps that each make a short transaction.
 
+use super::feed::pending::{self, Pending};
 use super::items;
-use crate::db::{Dialect, Fault, Lock, Session, Statement, Value, batch};
+use super::prune::kept::{self, Kept};
+use crate::db::{Fault, Lock, Session, Statement, Value, batch};
 
 const ITEMS_PER_STEP: usize = 256;
 const ENTRIES_PER_STEP: i64 = 20_000;
@@ -11,21 +13,30 @@ const ENTRIES_PER_STEP: i64 = 20_000;
 /// An item goes last and together with the rest of its rows, so an interrupted purge leaves
 /// nothing that the next one cannot find.
 pub async fn step(session: &mut dyn Session, tenant: &str) -> Result<Option<usize>, Fault> {
+    let kept = Kept::Table.page(session, tenant, "").await?;
+    if kept::delete(session, tenant, &kept).await? > 0 {
+        return Ok(Some(0));
+    }
     let dialect = session.dialect();
     let index = dialect.force_index("stockroom_items_name");
     let sql = format!(
-        "SELECT id FROM stockroom_items {index} WHERE tenant = ? ORDER BY sku, location LIMIT {ITEMS_PER_STEP}"
+        "SELECT id FROM stockroom_items {index} WHERE tenant = ? ORDER BY sku, location LIMIT {}",
+        ITEMS_PER_STEP + 1
     );
     let ids =
         session.collect(&Statement::new(sql, [tenant.into()]).uncached(), |row| row.int()).await?;
     if ids.is_empty() {
+        let sql = "DELETE FROM stockroom_consumers WHERE tenant = ?";
+        session.execute(&Statement::new(sql, [tenant.into()]).uncached()).await?;
         return Ok(None);
     }
 
     let mut budget = ENTRIES_PER_STEP;
     let mut doomed = Vec::new();
     // By id, because a range of names would also lock the next tenant's first row on MySQL.
-    for (_, item) in items::lock_by_id(session, &ids, Lock::Wait).await? {
+    for (_, item) in
+        items::lock_by_id(session, &ids[..ids.len().min(ITEMS_PER_STEP)], Lock::Wait).await?
+    {
         let oldest = match item.version > budget {
             true => oldest_version(session, item.id).await?.unwrap_or(item.version),
             false => 1,
@@ -53,17 +64,12 @@ pub async fn step(session: &mut dyn Session, tenant: &str) -> Result<Option<usiz
         ("stockroom_ledger", "PRIMARY", "item_id"),
         ("stockroom_items", "PRIMARY", "id"),
     ] {
-        let mut delete = batch::table(dialect, "doomed", &["id"], &doomed).uncached();
-        delete.sql = match dialect {
-            // MySQL waits for every locked row that it reads, and for the one after a range too.
-            Dialect::Mysql => format!(
-                "DELETE t FROM {} STRAIGHT_JOIN {table} t {} ON t.{column} = doomed.id",
-                delete.sql,
-                dialect.force_index(index)
-            ),
-            _ => format!("DELETE FROM {table} WHERE {column} IN (SELECT id FROM {})", delete.sql),
-        };
-        session.execute(&delete).await?;
+        batch::delete(session, (table, index), [column], &doomed).await?;
+    }
+    if doomed.len() == ids.len() {
+        for insert in pending::inserts(dialect, &[Pending::purge(tenant)]) {
+            session.execute(&insert).await?;
+        }
     }
     Ok(Some(doomed.len()))
 }

@@ -4,6 +4,7 @@
 
 mod commands;
 mod drill;
+mod feed;
 mod rig;
 #[path = "../support/mod.rs"]
 mod support;

@@ -26,7 +26,10 @@ impl Shop {
     }
 
     pub fn built(builder: Builder) -> Self {
-        let scratch = Scratch::new(BACKEND);
+        Self::on(Scratch::new(BACKEND), builder)
+    }
+
+    pub fn on(scratch: Scratch, builder: Builder) -> Self {
         let inventory = builder.connect(&scratch.url).unwrap();
         inventory.migrate().unwrap();
         Self { inventory, scratch }
@@ -126,13 +129,14 @@ impl Drop for Shop {
         if thread::panicking() {
             return;
         }
-        let entries = "FROM stockroom_ledger l WHERE l.item_id = i.id";
+        let entries =
+            "FROM stockroom_ledger l WHERE l.item_id = i.id AND l.version > i.checked_version";
         let held = "SELECT COALESCE(SUM(held), 0) FROM stockroom_holds h
             WHERE h.item_id = i.id AND state = 'open' AND expires_at > i.lapsed_through";
         let mut sql = self.sql();
         for broken in [
-            format!("stock <> (SELECT SUM(stock_change) {entries})"),
-            format!("version <> (SELECT MAX(version) {entries})"),
+            format!("stock <> checked_stock + (SELECT COALESCE(SUM(stock_change), 0) {entries})"),
+            format!("version <> (SELECT COALESCE(MAX(version), i.checked_version) {entries})"),
             format!("reserved <> ({held})"),
         ] {
             let items =

@@ -48,7 +48,7 @@ pub struct Options {
     pub tenant: Option<String>,
     /// Work on the items at this location
     #[arg(long, global = true, value_name = "NAME")]
-    location: Option<String>,
+    pub location: Option<String>,
     /// Print JSON instead of tables
     #[arg(long, global = true)]
     pub json: bool,
@@ -102,7 +102,26 @@ pub enum Command {
         #[arg(long, short = 'n', value_name = "N")]
         limit: Option<NonZeroUsize>,
     },
-    /// Record lapsed holds in the ledger
+    /// Remove old orders: their ledger entries, holds and returns
+    ///
+    /// It covers all tenants unless --tenant is given. Open holds stay, and so do events that a
+    /// consumer has not read. A pruned key can be used again. It is safe during a sale, and safe to
+    /// interrupt.
+    Prune {
+        /// The age of an order's last entry, such as 90d or 12h
+        #[arg(long, value_name = "AGE", value_parser = humantime::parse_duration)]
+        older_than: Duration,
+        /// Only count what would be removed
+        #[arg(long)]
+        dry_run: bool,
+    },
+    /// List the feed's consumers with their lag, those of all tenants unless --tenant is given
+    Consumers {
+        /// Remove this one instead, so that it no longer holds back pruning
+        #[arg(long, value_name = "NAME")]
+        remove: Option<String>,
+    },
+    /// Bring the reserved counts up to date with the holds that have lapsed
     Sweep(Reach),
     /// Compare each item with its ledger and holds; exit with 1 on a difference
     Audit {

@@ -3,6 +3,7 @@
 mod args;
 mod drill;
 mod exit;
+mod feed;
 mod items;
 mod output;
 mod schema;
@@ -44,6 +45,8 @@ fn run(Args { command, options }: Args) -> Result<Exit> {
         Command::History { sku, limit } => {
             items::history(&options.open()?, options.item(&sku), limit, out)
         }
+        Command::Prune { older_than, dry_run } => feed::prune(&options, older_than, dry_run, out),
+        Command::Consumers { remove } => feed::consumers(&options, remove.as_deref(), out),
         Command::Sweep(reach) => upkeep::sweep(&options, &reach, out),
         Command::Audit { repair, reach } => upkeep::audit(&options, &reach, repair, out),
         Command::Drill(drill) => drill::run(&options, &drill, out),

@@ -34,7 +34,9 @@ impl From<Error> for Problem {
             | Error::ItemHeld { .. } => StatusCode::CONFLICT,
             // It can be retried, but the service is not busy: the order's payment has yet to come.
             Error::NotSoldYet { .. } => StatusCode::CONFLICT,
-            Error::HoldClosed { .. } => StatusCode::GONE,
+            Error::HoldClosed { .. }
+            | Error::PositionPruned { .. }
+            | Error::PositionLost { .. } => StatusCode::GONE,
             Error::Conflict { .. } => StatusCode::PRECONDITION_FAILED,
             Error::KeyReused { .. } => StatusCode::UNPROCESSABLE_ENTITY,
             Error::OutcomeUnknown { .. } => StatusCode::GATEWAY_TIMEOUT,

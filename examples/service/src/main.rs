@@ -5,6 +5,7 @@ mod catalogue;
 mod checkout;
 mod error;
 mod items;
+mod live;
 mod orders;
 #[cfg(feature = "postgres")]
 mod peers;
@@ -21,6 +22,7 @@ use metrics_exporter_prometheus::{Matcher, PrometheusBuilder, PrometheusHandle};
 use stockroom::{BatchWriter, InventoryRepository};
 use tokio::net::TcpListener;
 use tokio::signal;
+use tokio::sync::watch;
 
 use auth::Tokens;
 use catalogue::Catalogue;
@@ -34,6 +36,8 @@ pub struct Shop {
     driver: Driver,
     catalogue: Catalogue,
     tokens: Tokens,
+    /// Turns true when the service is to stop.
+    stopping: watch::Receiver<bool>,
 }
 
 #[tokio::main]
@@ -48,12 +52,14 @@ async fn main() -> Result<()> {
 
     let metrics = record_metrics()?;
     let driver = Driver::of(&settings.database_url);
+    let (stop, stopping) = watch::channel(false);
     let shop = Shop {
         inventory: connect(&settings)?,
         orders: orders::writer(driver),
         driver,
         catalogue: Catalogue::new(&settings)?,
         tokens: tokens.map_or_else(Tokens::for_this_run, Ok)?,
+        stopping,
     };
 
     let app = Router::new()
@@ -64,18 +70,28 @@ async fn main() -> Result<()> {
         .route("/items", post(items::create))
         .route("/items/{sku}", get(items::read).put(items::stocktake))
         .route("/products/{sku}", get(catalogue::product))
+        .route("/products/{sku}/left", get(live::units_left))
         .route("/terms", get(catalogue::terms))
         .route("/metrics", get(async move || metrics.render()))
         .with_state(Arc::new(shop));
 
     let listener = TcpListener::bind(settings.listen).await;
     let listener = listener.with_context(|| format!("cannot listen on {}", settings.listen))?;
-    serve(listener, app, settings.grace).await
+    serve(listener, app, stop, settings.grace).await
 }
 
 /// After Ctrl-C or SIGTERM it stops accepting, and gives the running requests `grace` to finish.
-async fn serve(listener: TcpListener, app: Router, grace: Duration) -> Result<()> {
+async fn serve(
+    listener: TcpListener,
+    app: Router,
+    stopping: watch::Sender<bool>,
+    grace: Duration,
+) -> Result<()> {
     let (stop, overdue) = (stop_signal()?, stop_signal()?);
+    let stop = async move {
+        stop.await;
+        stopping.send_replace(true);
+    };
     println!("listening on http://{}", listener.local_addr()?);
     tokio::select! {
         served = axum::serve(listener, app).with_graceful_shutdown(stop) => Ok(served?),

@@ -4,6 +4,7 @@
 
 mod checkout;
 mod lifecycle;
+mod live;
 #[cfg(feature = "postgres")]
 mod peers;
 mod products;

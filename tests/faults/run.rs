@@ -8,12 +8,12 @@ use std::{env, fs, thread};
 
 use fastrand::Rng;
 use futures_lite::future::block_on;
-use stockroom::InventoryRepository;
+use stockroom::{History, InventoryRepository};
 use tempfile::TempDir;
 
-use crate::checker::{self, Books};
+use crate::checker::{self, Books, Deliveries};
 use crate::client::workload::{FLEETING, LASTING};
-use crate::client::{Plan, Process, requests, rows};
+use crate::client::{Plan, Process, feed, requests, rows};
 use crate::history::{self, Ask, Call, Journal, Outcome, Time, Verb, Way};
 use crate::nemesis::Fault;
 use crate::proxy::Proxy;
@@ -63,6 +63,7 @@ impl Run {
         let inventory = InventoryRepository::connect(&run.url).unwrap();
         let outcome = requests::run(&inventory, &rows::writer(&run.url), &call);
         journal.end(call, outcome);
+        feed::prepare(&inventory);
         run
     }
 
@@ -130,13 +131,20 @@ impl Run {
 
     /// Stops the clients, settles what they left unknown, and checks everything.
     pub fn check(mut self) {
+        let inventory = InventoryRepository::connect(&self.url).unwrap();
+        let oldest =
+            || inventory.tenant(feed::PRUNED).history("x", History::oldest(1)).ok()?.items.pop();
+        wait_for("the clients to prune", || oldest().is_some_and(|entry| entry.version > 1));
         self.clients.drain(..).for_each(Process::finish);
         self.proxies.clear();
         let mut calls = history::read(&self.folder);
         calls.extend(self.settle(&calls));
-        let books = Books::read(&self.url);
-        let violations = checker::check(&calls, &books, &self.crashes);
-        println!("{}", self.summary(&calls));
+        feed::finish(&self.url, &self.folder);
+        let (books, deliveries) =
+            (Books::read(&self.url), Deliveries::read(&self.url, &self.folder));
+        let mut violations = checker::check(&calls, &books, &self.crashes);
+        violations.extend(deliveries.check());
+        println!("{}\n  {}", self.summary(&calls), deliveries.summary());
         let first: Vec<_> = violations.iter().take(10).map(ToString::to_string).collect();
         assert!(first.is_empty(), "{} violations:\n{}", violations.len(), first.join("\n"));
     }

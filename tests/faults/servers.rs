@@ -118,7 +118,8 @@ impl Servers {
                  nonce bigint PRIMARY KEY, id bigint, request_key text,
                  CONSTRAINT planned_failure CHECK (id >= 0));
              CREATE TABLE outside_writes (
-                 id bigint PRIMARY KEY, item_id bigint, version bigint, units bigint, bump bigint)",
+                 id bigint PRIMARY KEY, item_id bigint, version bigint, units bigint, bump bigint);
+             CREATE TABLE delivered (nonce bigint PRIMARY KEY, event text)",
         );
         url
     }

@@ -21,12 +21,10 @@ pub struct Books {
 impl Books {
     pub fn read(url: &str) -> Self {
         crate::with_connection_type!(url, C => {
-            let conn = &mut C::establish(url).unwrap();
-            // Only Galera knows the setting.
-            let _ = sql_query("SET wsrep_sync_wait = 1").execute(conn);
+            let conn = &mut connect::<C>(url);
             Self {
-                items: sql_query("SELECT * FROM stockroom_items").load(conn).unwrap(),
-                ledger: sql_query("SELECT * FROM stockroom_ledger ORDER BY item_id, version").load(conn).unwrap(),
+                items: sql_query("SELECT * FROM stockroom_items WHERE tenant = ''").load(conn).unwrap(),
+                ledger: sql_query("SELECT * FROM stockroom_ledger WHERE tenant = '' ORDER BY item_id, version").load(conn).unwrap(),
                 holds: sql_query(HOLDS).load(conn).unwrap(),
                 outside_writes: sql_query("SELECT * FROM outside_writes ORDER BY id").load(conn).unwrap(),
                 host_rows: sql_query("SELECT id FROM orders").load(conn).unwrap(),
@@ -36,10 +34,17 @@ impl Books {
     }
 }
 
+pub fn connect<C: Connection>(url: &str) -> C {
+    let mut conn = C::establish(url).unwrap();
+    // Only Galera knows the setting.
+    let _ = conn.batch_execute("SET wsrep_sync_wait = 1");
+    conn
+}
+
 const HOLDS: &str = "
     SELECT h.item_id, h.order_key, h.held, h.confirmed,
         (h.state = 'open' AND h.expires_at > i.lapsed_through) AS counts
-    FROM stockroom_holds h JOIN stockroom_items i ON i.id = h.item_id";
+    FROM stockroom_holds h JOIN stockroom_items i ON i.id = h.item_id WHERE h.tenant = ''";
 
 macro_rules! rows {
     ($($(#[$doc:meta])* $name:ident { $($(#[$note:meta])* $field:ident: $rust:ty as $sql:ty,)+ })+) => {$(
@@ -50,6 +55,7 @@ macro_rules! rows {
         }
     )+};
 }
+pub(super) use rows;
 
 rows! {
     ItemRow {

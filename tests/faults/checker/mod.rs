@@ -2,10 +2,11 @@
 //!
 //! It shares no code with the crate. `states` replays each item's ledger, `calls` looks for each
 //! call in the ledger, `rows` for its batch writer's row, and `moments` checks that what a call saw
-//! was true while it lasted.
+//! was true while it lasted. `feed` compares what the consumers saw with what was committed.
 
 mod books;
 mod calls;
+mod feed;
 mod moments;
 mod rows;
 mod states;
@@ -15,6 +16,7 @@ use std::fmt;
 use std::ops::Range;
 
 pub use books::Books;
+pub use feed::Deliveries;
 
 use crate::history::{Call, Time};
 
@@ -44,6 +46,12 @@ pub enum Kind {
     OutOfOrder,
     /// The counters disagree with the ledger or the holds.
     WrongCounter,
+    /// A consumer missed an entry, or saw one twice, out of order, or that was never committed.
+    WrongDelivery,
+    /// A lapsed line of a hold has no event, or several.
+    WrongLapse,
+    /// Pruning has left a part of an order, or removed an open hold.
+    HalfPruned,
     /// An error that the workload cannot have earned.
     Absurd,
 }

@@ -1,5 +1,6 @@
 //! A client process: threads that make calls and note them, until its standard input closes.
 
+pub mod feed;
 mod node;
 mod process;
 pub mod requests;
@@ -82,6 +83,15 @@ fn serve<C: PoolConnection + R2D2Connection>(plan: &Plan) {
                         true => client.block(node, &mut workload),
                         false => client.batch(node, &mut workload),
                     }
+                }
+            });
+        }
+        for job in feed::jobs::<C>(plan) {
+            let (mut job, mut rng) = (job, seeds.fork());
+            scope.spawn(move || {
+                while !client.stopping.load(Relaxed) {
+                    job(&client.nodes[rng.usize(..client.nodes.len())], &mut rng);
+                    thread::sleep(Duration::from_millis(20));
                 }
             });
         }

@@ -53,8 +53,8 @@ fn main() {
         println!("|---|--:|--:|--:|--:|--:|--:|--:|--:|");
         thread::scope(|scope| {
             for backend in BACKENDS {
-                [true, false]
-                    .map(|has_consumer| scope.spawn(move || growth(backend, has_consumer)));
+                scope.spawn(move || growth(backend, true));
+                scope.spawn(move || growth(backend, false));
             }
         });
     }
@@ -112,8 +112,7 @@ fn reading(backend: Backend, items: usize) {
     let read = millis(|| assert_eq!(drain(&feed) as u64, sold));
     let pruned = millis(|| assert_eq!(inventory.prune(ago(Duration::ZERO)).unwrap().entries, sold));
     let seen = AtomicU64::new(0);
-    let read_on =
-        || drop(seen.fetch_add(consume(&feed, Duration::from_millis(50)) as u64, Relaxed));
+    let read_on = || _ = seen.fetch_add(consume(&feed, Duration::from_millis(50)) as u64, Relaxed);
     let sold_beside = beside(read_on, || sell(&inventory, items, length));
     let rate = |count: u64, millis: f64| (count as f64 / millis * 1000.0).round();
     let [written, both, followed] =

@@ -63,8 +63,8 @@ impl<R: Build> Builder<R> {
     /// How long a call may take in all, from 1 ms to a day. Default: 10 s.
     ///
     /// It is firm for an inventory request's `.run()` and `.await`. For `run_on`, transactions and
-    /// writes to your own tables, it ends the waits for locks and the retries. Those calls and reads
-    /// block on the driver, so a silent network holds them until it gives up.
+    /// writes to your own tables, it ends the waits for locks and the retries. Those calls and
+    /// reads block on the driver, so a silent network holds them until it gives up.
     pub fn deadline(mut self, deadline: Duration) -> Self {
         self.settings.deadline = deadline;
         self

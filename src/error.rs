@@ -12,8 +12,8 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 /// Why a call failed.
 ///
 /// Every variant but [`OutcomeUnknown`](Self::OutcomeUnknown) means that the request was not
-/// applied and never will be. Each variant's description starts with the HTTP status that suits it. A `key`
-/// is the request's idempotency key, and is `None` for calls that have none, such as reads.
+/// applied and never will be. Each variant's description starts with the HTTP status that suits it.
+/// A `key` is the request's idempotency key, and is `None` for calls that have none, such as reads.
 #[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {

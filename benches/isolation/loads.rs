@@ -231,11 +231,13 @@ fn confirms(shop: &mut Shop) -> String {
     format!("{fared}; at most {confirming} MB, and {reserving} MB while reserving")
 }
 
+/// The buyer comes once that round is under way. A call in the same round would wait with it.
 fn slow_round(shop: &mut Shop) -> String {
     let gate = Gate::new(&shop.scratch, "stockroom_ledger", "NEW.request_key = 'slow'");
-    shop.beside(|inventory, _| {
+    let slow = shop.inventory.take([("hot", 1)]).key("slow").into_future();
+    thread::sleep(Duration::from_millis(100));
+    shop.beside(|_, _| {
         once(|| {
-            let slow = inventory.take([("hot", 1)]).key("slow").into_future();
             thread::sleep(Duration::from_secs(4));
             drop(gate);
             block_on(slow)

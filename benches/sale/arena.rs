@@ -75,7 +75,8 @@ impl Arena {
         Self { row, url, shop, sql, _proxy: proxy, _scratch: scratch }
     }
 
-    /// Panics unless the stock, the ledger and the order rows have moved by exactly what was acknowledged.
+    /// Panics unless the stock, the ledger and the order rows have moved by exactly what was
+    /// acknowledged.
     pub fn run(&mut self, contender: Contender, pool: usize, length: Duration) -> Figures {
         let row = match contender {
             Contender::OurSales(_) => Row { job: Job::Sell, ..self.row },

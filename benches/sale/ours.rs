@@ -43,7 +43,8 @@ impl Shop {
         if callers == Callers::Threads {
             return drive::threads(count, window, || self.buy());
         }
-        // Leaked, so that the tasks share it as a service's handlers do, with no clone for each order.
+        // Leaked, so that the tasks share it as a service's handlers do, with no clone for each
+        // order.
         let shop: &Self = Box::leak(Box::new(self.clone()));
         drive::tasks(count, window, || shop.buy_async())
     }

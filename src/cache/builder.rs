@@ -89,9 +89,9 @@ impl<K: Key, V: Clone + Send + Sync + 'static, E: Send + Sync + 'static> Builder
     /// How long one call of the loader may take. Default: 5 s, or less if the attempts would not
     /// fit the [`read_budget`](Self::read_budget).
     ///
-    /// An async loader is then dropped. A blocking one cannot be stopped: its answer is ignored, and
-    /// a spare thread replaces its own. Misses and refreshes each have 32 spares, or as many as they
-    /// have threads if that is more.
+    /// An async loader is then dropped. A blocking one cannot be stopped: its answer is ignored,
+    /// and a spare thread replaces its own. Misses and refreshes each have 32 spares, or as many as
+    /// they have threads if that is more.
     pub fn attempt_timeout(mut self, timeout: Duration) -> Self {
         self.config.attempt_timeout = Some(timeout);
         self

@@ -23,7 +23,8 @@ pub(super) type Answer<V, E> = Arc<OnceCell<Outcome<V, E>>>;
 
 pub(super) type SharedFlight<K, V, E> = Arc<Flight<K, V, E>>;
 
-/// Which pool runs a flight, from the least urgent up. No lane waits for the threads of a lower one.
+/// Which pool runs a flight, from the least urgent up. No lane waits for the threads of a lower
+/// one.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Lane {
     Refresh,

@@ -1,4 +1,5 @@
-//! Runs a batch on a worker: picks the cheapest kind of round that may work, and deals with failures.
+//! Runs a batch on a worker: picks the cheapest kind of round that may work, and deals with
+//! failures.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
@@ -76,7 +77,8 @@ impl<'b> BatchRun<'b> {
         }
     }
 
-    /// Measures the holds that the scheduler knew nothing of, and says whether they make the batch too large.
+    /// Measures the holds that the scheduler knew nothing of, and says whether they make the batch
+    /// too large.
     fn is_too_large(&mut self) -> bool {
         let calls = &self.batch.calls;
         let unknown: Vec<_> = calls.iter().filter(|call| call.hold_size.get().is_none()).collect();
@@ -245,8 +247,8 @@ impl<'b> BatchRun<'b> {
 
     /// Splits a group that has failed, so that each caller gets its own error.
     ///
-    /// That takes more attempts than there are calls if the fault is everybody's, as a full disk is.
-    /// So a sample is tried first, unless the fault is plainly about some values.
+    /// That takes more attempts than there are calls if the fault is everybody's, as a full disk
+    /// is. So a sample is tried first, unless the fault is plainly about some values.
     fn isolate(&mut self, group: &[usize], next: Next, failure: &Failure) {
         let mut rest = group.to_vec();
         if group.len() > PARTS && !failure.fault.is_about_data() {
@@ -272,7 +274,8 @@ impl<'b> BatchRun<'b> {
         rest.chunks(rest.len().div_ceil(PARTS)).for_each(|part| self.serve(part));
     }
 
-    /// Calls that are as unlike as can be told: those for the rarest items, from all over the group.
+    /// Calls that are as unlike as can be told: those for the rarest items, from all over the
+    /// group.
     fn sample(&self, group: &[usize]) -> Vec<usize> {
         let first_item = |index: &usize| self.batch.calls[*index].command.needs().items().next();
         let mut counts: HashMap<_, usize> = HashMap::default();

@@ -154,7 +154,8 @@ fn own_fault(outcome: Result<(), Fault>) -> Result<Result<(), Fault>, Fault> {
     }
 }
 
-/// The writers go in the order of their first rows, so a request's later rows may refer to earlier ones.
+/// The writers go in the order of their first rows, so a request's later rows may refer to earlier
+/// ones.
 fn call_writers(session: &mut dyn Session, applied: &[Applied]) -> Result<(), Fault> {
     let mut batches: Vec<(&Arc<dyn Writer>, Vec<_>)> = Vec::new();
     for Applied { receipt, rows, .. } in applied {

@@ -175,7 +175,8 @@ impl<'r> Round<'r> {
             if fault.kind != FaultKind::InDoubt {
                 return Err(fault);
             }
-            // A writer has ended the transaction. Unless it is known to be undone, it may be committed.
+            // A writer has ended the transaction. Unless it is known to be undone, it may be
+            // committed.
             if ledger::has_attempt(self.session, &decision.changes, attempt)
                 .await
                 .is_ok_and(|has| !has)

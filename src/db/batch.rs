@@ -78,8 +78,8 @@ fn is_constant<const N: usize>(rows: &[Values<'_, N>], column: usize) -> bool {
     rows.iter().all(|row| row[column] == rows[0][column])
 }
 
-/// Decoding values is much of an order's cost, so a column that is the same in all rows is sent once.
-/// `unnest` pads its short array with NULLs, which `COALESCE` fills.
+/// Decoding values is much of an order's cost, so a column that is the same in all rows is sent
+/// once. `unnest` pads its short array with NULLs, which `COALESCE` fills.
 fn arrays<'a, const N: usize>(
     alias: &str,
     columns: &[&str],
@@ -168,7 +168,8 @@ pub fn update<'a>(
     let set = assignments(if dialect == Dialect::Mysql { "i." } else { "" }, columns);
     changes.sql = match dialect {
         Dialect::Mysql => format!(
-            "UPDATE {table} STRAIGHT_JOIN {target} i FORCE INDEX (PRIMARY) SET {set} WHERE {condition}"
+            "UPDATE {table} STRAIGHT_JOIN {target} i FORCE INDEX (PRIMARY)
+             SET {set} WHERE {condition}"
         ),
         _ => format!("UPDATE {target} AS i SET {set} FROM {table} WHERE {condition}"),
     };

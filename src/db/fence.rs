@@ -2,8 +2,8 @@
 
 use super::{Dialect, Fault, FaultKind, Session};
 
-/// How far Diesel's depth is raised for them. A guard that they open can then tell that it is nested
-/// in one of ours, and must not use the same names.
+/// How far Diesel's depth is raised for them. A guard that they open can then tell that it is
+/// nested in one of ours, and must not use the same names.
 pub(super) const DEPTH: u32 = 64;
 
 /// They may fail, or swallow an error that has ended the transaction.

@@ -274,8 +274,8 @@ async fn refuse_writes(session: &mut dyn Session) -> Result<(), Fault> {
     session.script("ROLLBACK; START TRANSACTION READ ONLY").await
 }
 
-/// Joins the queue of SQLite's writers. One that `may_have_lock` goes on without its turn, but keeps
-/// its place, so that those behind it hold back.
+/// Joins the queue of SQLite's writers. One that `may_have_lock` goes on without its turn, but
+/// keeps its place, so that those behind it hold back.
 fn sqlite_turn(pool: &Pool, may_have_lock: bool, wait: Wait) -> Result<Option<Place>, Fault> {
     if pool.dialect != Dialect::Sqlite || may_have_lock && super::closure::is_running() {
         return Ok(None);

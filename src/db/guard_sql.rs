@@ -23,7 +23,8 @@ pub enum Scope {
 pub enum Wait {
     /// This long for each lock.
     Each(Duration),
-    /// Until this time in all. A shorter lock timeout of the host's stays in force in its transaction.
+    /// Until this time in all. A shorter lock timeout of the host's stays in force in its
+    /// transaction.
     Until(Instant),
 }
 
@@ -98,7 +99,8 @@ impl GuardSql {
                 format!("BEGIN ISOLATION LEVEL READ COMMITTED; {settings}")
             }
             (Dialect::Postgres, Work::Hosts) => format!("BEGIN; {settings}"),
-            // `START` would commit an open transaction. `SET TRANSACTION` fails in one, so it is first.
+            // `START` would commit an open transaction. `SET TRANSACTION` fails in one, so it is
+            // first.
             (Dialect::Mysql, Work::Ours) => format!(
                 "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; {settings}; START TRANSACTION READ WRITE"
             ),
@@ -224,9 +226,10 @@ impl GuardSql {
         if self.server.is_galera {
             settings.push(("wsrep_sync_wait", "@@wsrep_sync_wait | 1".to_owned()));
         }
-        // A deadlock ends the transaction, and a Galera node can end it without a word, if a conflict
-        // arrives while it prepares a statement or is between two of one script. Later statements
-        // must not commit one by one. Ours are made to fail, and a closure's are rolled back.
+        // A deadlock ends the transaction, and a Galera node can end it without a word, if a
+        // conflict arrives while it prepares a statement or is between two of one script. Later
+        // statements must not commit one by one. Ours are made to fail, and a closure's are rolled
+        // back.
         match (self.work, self.scope) {
             (Work::Ours, _) => {
                 // Some errors can be told apart only by their English text.
@@ -255,8 +258,8 @@ impl GuardSql {
     }
 }
 
-/// Whether a transaction is open, which Diesel does not know if SQL began it. MySQL is not asked, as
-/// it says so by refusing to begin one.
+/// Whether a transaction is open, which Diesel does not know if SQL began it. MySQL is not asked,
+/// as it says so by refusing to begin one.
 pub async fn finds_transaction(session: &mut dyn Session) -> Result<bool, Fault> {
     match session.dialect() {
         Dialect::Postgres => {

@@ -15,7 +15,8 @@ use super::server::Server;
 use super::session::{Origin, SqlFuture};
 use super::{Dialect, Fault, FaultKind, OnRow, Session, Statement, SupportedConnection};
 
-/// How long PostgreSQL may keep a plan. One that was made for a small table would go on scanning it.
+/// How long PostgreSQL may keep a plan. One that was made for a small table would go on scanning
+/// it.
 const PLAN_LIFE: Duration = Duration::from_secs(1);
 
 /// A connection that a host's [pool](crate::Builder::pool) may hold: `PgConnection`,

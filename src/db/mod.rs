@@ -3,13 +3,14 @@
 //! | Files | Job |
 //! |---|---|
 //! | `url`, `password`, `connect`, `server` | opening and checking a connection |
-//! | `pool`, `lease` | sharing the connections |
+//! | `pool`, `lease`, `access` | sharing the connections |
 //! | `session`, `statement`, `batch`, `backend`, `dialect` | one way to run SQL on every backend |
 //! | `guard`, `guard_sql` | beginning, bounding and ending a transaction |
 //! | `transaction`, `closure`, `fence` | running a host's code in one |
 //! | `fault`, `retry` | what an error means, and trying again |
 //! | `row_queue`, `offload`, `in_flight` | waiting without a connection |
 
+mod access;
 mod backend;
 pub mod batch;
 pub mod closure;
@@ -34,6 +35,7 @@ pub mod url;
 
 use std::time::{Duration, Instant};
 
+pub use access::Access;
 pub use connect::connect;
 pub use dialect::{Dialect, Lock};
 pub use fault::{Fault, FaultKind};
@@ -152,17 +154,7 @@ impl Database {
 
     /// Runs `write` in a transaction, and commits it.
     pub fn write<T>(&self, write: impl AsyncFn(&mut dyn Session) -> Result<T, Fault>) -> Result<T> {
-        self.write_as(Use::Long, self.deadline(), write)
-    }
-
-    pub fn write_as<T>(
-        &self,
-        purpose: Use,
-        deadline: Instant,
-        write: impl AsyncFn(&mut dyn Session) -> Result<T, Fault>,
-    ) -> Result<T> {
-        let wait = Wait::Until(deadline);
-        self.with_lease(purpose, deadline, |lease| block_on(self.write_on(lease, wait, &write)))
+        Access::pool(self, Use::Long).write(write)
     }
 
     /// One attempt at `write`, in a transaction or a savepoint.

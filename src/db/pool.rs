@@ -1,4 +1,5 @@
-//! Shares out the connections of r2d2 pools: in order of arrival, and with some kept for short work.
+//! Shares out the connections of r2d2 pools: in order of arrival, and with some kept for short
+//! work.
 
 use std::any::{TypeId, type_name};
 use std::collections::VecDeque;
@@ -286,7 +287,8 @@ impl PoolState {
         }
     }
 
-    /// With `keeps_apart`, rounds and others share a source only if the pool has no room for another.
+    /// With `keeps_apart`, rounds and others share a source only if the pool has no room for
+    /// another.
     fn take_idle(&mut self, purpose: Use, keeps_apart: bool) -> Option<Box<dyn Source>> {
         let is_alike =
             |(_, last): &(_, Use)| !keeps_apart || (*last == Use::Round) == (purpose == Use::Round);

@@ -59,8 +59,9 @@ impl Server {
                 let sql = format!("SET autocommit = 1, lock_wait_timeout = {seconds}{sync}");
                 session.script(&sql).await
             }
-            // With a write-ahead log, reads do not wait for the writer. Each commit is still synced.
-            // SQLite's own pauses grow until a waiting process starves, so ours take over early.
+            // With a write-ahead log, reads do not wait for the writer. Each commit is still
+            // synced. SQLite's own pauses grow until a waiting process starves, so ours take over
+            // early.
             Dialect::Sqlite => {
                 let sql = "PRAGMA busy_timeout = 10; PRAGMA journal_mode = WAL; \
                     PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON; \

@@ -65,8 +65,8 @@ pub trait Session: Send {
     /// Tells that manager of those that our own SQL has begun or ended.
     fn set_transaction_depth(&mut self, depth: u32);
     /// Call this after any query has failed. If that was after its first packet, as on a lock
-    /// timeout, MariaDB's client library waits for ever at the statement's next use. Diesel can only
-    /// drop all of its statements.
+    /// timeout, MariaDB's client library waits for ever at the statement's next use. Diesel can
+    /// only drop all of its statements.
     fn forget_statements(&mut self);
     /// Marks the connection as broken, so that its pool closes it.
     fn discard(&mut self);

@@ -43,8 +43,8 @@ use crate::{Builder, Error, ItemKey, Repository, Result, Versioned};
 /// A shop's stock, in the shop's own database.
 ///
 /// Clones are cheap and share one pool, one queue and one cache, so make one for each process.
-/// Dropping the last clone blocks until the queued requests are answered, which the deadline bounds,
-/// and ends Stockroom's threads. An async service awaits [`close`](Self::close) instead.
+/// Dropping the last clone blocks until the queued requests are answered, which the deadline
+/// bounds, and ends Stockroom's threads. An async service awaits [`close`](Self::close) instead.
 ///
 /// ```
 /// use stockroom::InventoryRepository;

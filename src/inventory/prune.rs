@@ -14,8 +14,8 @@ impl InventoryRepository {
     /// hold and its returns. The root handle does so for all tenants.
     ///
     /// Open holds stay, and so do events that a [consumer](Self::feed) has not acknowledged. Stock
-    /// and the audit's findings are not affected. A pruned key is as good as new, so keep orders for
-    /// longer than your longest retry and your returns period.
+    /// and the audit's findings are not affected. A pruned key is as good as new, so keep orders
+    /// for longer than your longest retry and your returns period.
     ///
     /// It works in short transactions, each with a deadline of its own, and may run during a sale.
     /// If it fails part of the way, no order is left in half, and the next call goes on.
@@ -50,7 +50,8 @@ pub struct Pruning<'p> {
 }
 
 impl<'p> Pruning<'p> {
-    /// Only counts what would be removed. It keeps the ids of a tenant's unfinished orders in memory.
+    /// Only counts what would be removed. It keeps the ids of a tenant's unfinished orders in
+    /// memory.
     pub fn dry_run(mut self, is_dry_run: bool) -> Self {
         self.is_dry_run = is_dry_run;
         self

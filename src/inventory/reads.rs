@@ -66,7 +66,8 @@ impl InventoryRepository {
         Ok(page)
     }
 
-    /// The hold with this key, in whatever state, or `None` if there never was one or it has been pruned.
+    /// The hold with this key, in whatever state, or `None` if there never was one or it has been
+    /// pruned.
     pub fn hold(&self, key: impl AsRef<str>) -> Result<Option<Hold>> {
         let name = [self.order_name(key.as_ref())?];
         let holds = self

@@ -133,9 +133,9 @@ impl<T> Request<T> {
     ///
     /// In a transaction it succeeds, is refused, times out, or fails with
     /// [`Error::RestartTransaction`]. Only one refusal changes anything: that of a confirm whose
-    /// units are gone closes the hold, so commit before you refund. After a success the items' rows stay locked until the
-    /// transaction ends, so keep that short. [`InventoryRepository::transaction`] has an example,
-    /// and does the restarting.
+    /// units are gone closes the hold, so commit before you refund. After a success the items' rows
+    /// stay locked until the transaction ends, so keep that short.
+    /// [`InventoryRepository::transaction`] has an example, and does the restarting.
     pub fn run_on(self, connection: &mut impl SupportedConnection) -> Result<T> {
         self.run_on_session(connection)
     }

@@ -14,7 +14,8 @@ impl InventoryRepository {
     /// for this very transaction.
     ///
     /// On a host's own pool, a deadlock in the closure's own statements causes a rerun only if its
-    /// error is converted into an [`Error`] on the way, as `?` does below. Otherwise the call fails.
+    /// error is converted into an [`Error`] on the way, as `?` does below. Otherwise the call
+    /// fails.
     ///
     /// If a refused confirm closes its hold, that is committed even if `work` fails.
     ///

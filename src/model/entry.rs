@@ -69,7 +69,8 @@ pub enum EntryKind {
     Extend,
     /// A hold's lines were replaced.
     Resize,
-    /// A hold ran out. Each of its lines gets one such entry, whose [`order`](Entry::order) names it.
+    /// A hold ran out. Each of its lines gets one such entry, whose [`order`](Entry::order) names
+    /// it.
     ///
     /// A buyer who comes first frees the units of all such holds at once, in an entry that names
     /// none. The entries that name them then follow with no [change](Entry::reserved_change).

@@ -15,7 +15,8 @@ const GUARD: &str = "i.id = c.id AND i.version = c.seen_version
     AND i.stock = c.seen_stock AND i.reserved = c.seen_reserved
     AND i.backorder_limit = c.seen_limit AND i.deleted = c.seen_deleted";
 
-/// Without a lock, a hold may have lapsed since the item was read, and the receipt would not show it.
+/// Without a lock, a hold may have lapsed since the item was read, and the receipt would not show
+/// it.
 const NO_NEW_LAPSE: &str = "(c.seen_reserved = 0 OR NOT EXISTS (
     SELECT FROM stockroom_holds h WHERE h.item_id = c.id AND h.state = 'open' AND h.held > 0
         AND h.expires_at > c.lapsed_through AND h.expires_at <= statement_timestamp() OFFSET 0))";

@@ -23,7 +23,8 @@ pub async fn page(
     let mut select = page_clause(tenant, page);
     select.sql = format!(
         "SELECT i.id, CASE WHEN i.checked_version >= {LONG_LEDGER} THEN i.checked_version - (
-             SELECT l.version FROM stockroom_ledger l WHERE l.item_id = i.id ORDER BY l.version LIMIT 1) END
+             SELECT l.version FROM stockroom_ledger l WHERE l.item_id = i.id
+             ORDER BY l.version LIMIT 1) END
          FROM stockroom_items i WHERE {}",
         select.sql
     );

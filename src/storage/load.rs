@@ -58,7 +58,8 @@ pub async fn load(
         read_keys(view, needs, plan, &mut facts).await?;
 
         let is_new = |order| facts.keys.contains_key(order) && !holds.records.contains_key(order);
-        // Pruning changes no version, so a hold that has ended may have gone before we had its rows.
+        // Pruning changes no version, so a hold that has ended may have gone before we had its
+        // rows.
         let may_be_pruned = holds.records.values().any(|hold| hold.state != HoldState::Open);
         if view.may_be_stale()
             || may_be_pruned

@@ -43,7 +43,8 @@ pub fn migrate(database: &Database) -> Result<()> {
     })
 }
 
-/// Diesel's own check starts with a `CREATE TABLE`, which a role with data rights alone may not run.
+/// Diesel's own check starts with a `CREATE TABLE`, which a role with data rights alone may not
+/// run.
 fn is_pending(database: &Database) -> Result<bool> {
     let versions = Statement::new("SELECT version FROM __diesel_schema_migrations", []).uncached();
     let applied =

@@ -131,8 +131,8 @@ impl<T: Versioned> Attempt<'_, T> {
         self.connection.table().select_row(id, if has_lock { Lock::None } else { Lock::Wait })
     }
 
-    /// Reads the row for a closure, and says whether it has locked it. Where it can, it does not, so
-    /// that a slow closure holds up no other process.
+    /// Reads the row for a closure, and says whether it has locked it. Where it can, it does not,
+    /// so that a slow closure holds up no other process.
     pub fn read_for_closure(&mut self, id: &T::Id) -> Result<(Option<T>, bool), Fault> {
         // This bounds the read's wait for a table lock. On SQLite it would take the write lock.
         if self.dialect().has_row_locks() || self.connection.session().in_transaction()? {

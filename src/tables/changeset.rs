@@ -54,8 +54,8 @@ tuples! {
 
 /// Refuses at compile time a model whose changeset skips `None`, and so could never clear a column.
 ///
-/// No bound can say "not an `Option`". But `probe.on_none()` resolves to `Skipping` if that applies,
-/// and only otherwise, with one more reference, to `Writing`.
+/// No bound can say "not an `Option`". But `probe.on_none()` resolves to `Skipping` if that
+/// applies, and only otherwise, with one more reference, to `Writing`.
 #[doc(hidden)]
 pub mod nulls {
     use std::marker::PhantomData;

@@ -108,7 +108,8 @@ impl<T: Versioned> Repository<T> {
     /// it equal to what was read, nothing is written.
     ///
     /// When another writer gets there first, even one that leaves the version alone, `change` runs
-    /// again on a fresh read, with the row locked. So it must be quick and have no effects, and it must not call a repository.
+    /// again on a fresh read, with the row locked. So it must be quick and have no effects, and it
+    /// must not call a repository.
     ///
     /// # Errors
     ///

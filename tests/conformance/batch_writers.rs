@@ -53,7 +53,8 @@ impl Sale {
         self.take(id).with(&self.orders, id)
     }
 
-    /// Queues `requests` while a restock of one unit keeps the item busy, so that they share a round.
+    /// Queues `requests` while a restock of one unit keeps the item busy, so that they share a
+    /// round.
     pub fn in_one_round(
         &self,
         requests: impl IntoIterator<Item = Request>,
@@ -435,7 +436,8 @@ fn a_row_that_panics_fails_alone_even_in_a_nested_transaction() {
     sale.assert_sold(1..=8);
 }
 
-/// At the value `true`, it hides that the transaction has ended, or on PostgreSQL that it is aborted.
+/// At the value `true`, it hides that the transaction has ended, or on PostgreSQL that it is
+/// aborted.
 fn swallower() -> BatchWriter<bool> {
     let fatal = match BACKEND {
         Backend::Postgres => "INSERT INTO orders VALUES (-1)",

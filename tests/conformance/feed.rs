@@ -12,8 +12,9 @@ use stockroom::{EntryKind, Error, Event, Feed, History, InventoryRepository, Pos
 
 use super::shop::{HOUR, Shop, race, refused};
 use super::ways::Way;
-use crate::Conn;
+use crate::support::Backend;
 use crate::support::obstacles::LONG;
+use crate::{BACKEND, Conn};
 
 /// Reads and acknowledges until the consumer has caught up.
 pub fn drain(feed: &Feed) -> Vec<Event> {
@@ -318,10 +319,21 @@ fn a_read_in_a_new_transaction_has_what_was_committed_before_it() {
     let feed = shop.feed("mailer");
     drain(&feed);
     shop.take([("A", 1)]).run().unwrap();
-    if crate::BACKEND == crate::support::Backend::Sqlite {
-        // There, the transaction may have the one write lock, so another reader must do the numbering.
-        shop.feed_end().unwrap();
-    }
     let batch = shop.connection().transaction(|conn| feed.next(10).run_on(conn)).unwrap();
     assert_eq!(titles(&batch.events), ["sale A"]);
+}
+
+#[test]
+fn a_read_in_a_closure_never_passes_for_caught_up_on_a_small_pool() {
+    for connections in [1, 2] {
+        let shop = Shop::built(InventoryRepository::builder().connections(connections));
+        shop.create("A", 10).run().unwrap();
+        let read =
+            shop.transaction(|conn: &mut Conn| shop.feed("mailer").next(10).run_on(conn)).run();
+        if connections == 1 && BACKEND != Backend::Sqlite {
+            refused!(read, Error::InvalidInput { .. });
+        } else {
+            assert_eq!(titles(&read.unwrap().events), ["create A"]);
+        }
+    }
 }

@@ -126,7 +126,8 @@ fn migrating_with_nothing_pending_works_in_a_test_transaction() {
     in_a_test_transaction(|inventory, _| inventory.migrate());
 }
 
-/// Runs `calls` after a `BEGIN` that Diesel knows nothing of, first to roll back and then to commit.
+/// Runs `calls` after a `BEGIN` that Diesel knows nothing of, first to roll back and then to
+/// commit.
 fn after_a_raw_begin(calls: impl Fn(&Shop, &mut Conn) -> Result<()>) -> Shop {
     let shop = shop();
     let mut connection = shop.connection();

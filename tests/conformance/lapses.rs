@@ -10,7 +10,8 @@ use super::shop::{HOUR, Shop, race, refused};
 use super::ways::in_every_way;
 use crate::support::obstacles::LONG;
 
-/// Waits for `count` events that name a lapsed hold, and gives all lapse events that there are then.
+/// Waits for `count` events that name a lapsed hold, and gives all lapse events that there are
+/// then.
 fn lapses(feed: &Feed, count: usize) -> Vec<Event> {
     let mut events: Vec<Event> = Vec::new();
     while events

@@ -21,7 +21,8 @@ pub fn now() -> DateTime<Utc> {
     now
 }
 
-/// Prunes, and requires a dry run to have foretold it. Gives the orders, entries, holds and returns.
+/// Prunes, and requires a dry run to have foretold it. Gives the orders, entries, holds and
+/// returns.
 #[track_caller]
 pub fn prune(inventory: &InventoryRepository, before: DateTime<Utc>) -> [u64; 4] {
     let foretold = inventory.pruning(before).dry_run(true).run().unwrap();

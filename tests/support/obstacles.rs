@@ -1,6 +1,7 @@
 //! Obstacles that stay until they are dropped, and ways to see who waits for them.
 //!
-//! With these, "is not delayed" needs no stopwatch: it means "finishes while the obstacle is there".
+//! With these, "is not delayed" needs no stopwatch: it means "finishes while the obstacle is
+//! there".
 
 use std::panic::resume_unwind;
 use std::sync::mpsc::{self, RecvTimeoutError};

@@ -63,8 +63,8 @@ impl ContendedRows {
         class
     }
 
-    /// Until a wait shows otherwise, a locked row may stay locked for long. But where other instances
-    /// lock many rows briefly, it is most likely one more of those.
+    /// Until a wait shows otherwise, a locked row may stay locked for long. But where other
+    /// instances lock many rows briefly, it is most likely one more of those.
     pub fn found_locked(&mut self, row: RowId, look_again: Instant, now: Instant) {
         let is_brief = self.many_until.is_some_and(|time| now < time)
             && self.failed_at.is_none_or(|time| now > time + DISTRUST);

@@ -9,7 +9,7 @@ use futures_lite::future;
 use futures_timer::Delay;
 use parking_lot::Mutex;
 
-use crate::db::{Session, Use, block_on, time_left};
+use crate::db::{Access, Use, block_on, time_left};
 use crate::rules::{TenantKey, Verb};
 use crate::{InventoryRepository, Response, Result, storage};
 
@@ -35,7 +35,7 @@ struct Sent {
 
 impl InventoryRepository {
     /// Takes one step, and waits for it for up to `wait`. Says whether another would get further.
-    pub(super) fn record_lapses(&self, wait: Duration, deadline: Instant) -> Result<bool> {
+    pub(super) fn record_lapses(&self, access: &mut Access, wait: Duration) -> Result<bool> {
         let until = Instant::now() + wait;
         // Whoever has the lock is doing the same.
         let Some(mut in_flight) = self.shared.lapses.0.try_lock_until(until) else {
@@ -48,10 +48,8 @@ impl InventoryRepository {
         }
         let waiting: usize = in_flight.values().map(|sent| sent.rows).sum();
         let limit = (waiting + ROWS_PER_STEP).min(MAX_ROWS_IN_FLIGHT);
-        let due = |tenant| {
-            let read = async |it: &mut dyn Session| storage::holds::due(it, tenant, limit).await;
-            self.shared.database.read_as(Use::Read, deadline, read)
-        };
+        let mut due =
+            |tenant| access.read(async |session| storage::holds::due(session, tenant, limit).await);
         let mut orders = due(None)?;
         let is_full = orders.len() == limit;
         if is_full && self.tenant.is_some() {
@@ -75,12 +73,13 @@ impl InventoryRepository {
 
     pub(in crate::inventory) fn record_all_lapses(&self) -> Result<()> {
         let database = &self.shared.database;
-        while self.record_lapses(STEP_WAIT, database.deadline())? {}
+        while self.record_lapses(&mut Access::pool(database, Use::Read), STEP_WAIT)? {}
         Ok(())
     }
 }
 
-/// Forgets the requests that are answered, and waits for recent ones. Says whether any has succeeded.
+/// Forgets the requests that are answered, and waits for recent ones. Says whether any has
+/// succeeded.
 fn await_step(in_flight: &mut HashMap<TenantKey, Sent>, until: Instant) -> bool {
     let mut has_succeeded = false;
     in_flight.retain(|_, sent| {

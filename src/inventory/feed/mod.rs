@@ -1,10 +1,12 @@
 //! The feed of every committed ledger entry.
 //!
 //! Writers do next to nothing for it. Readers record the `lapses` that are due, give new commits
-//! their positions (`sequence`), and then `read`. One `watcher` does the first two for all that wait.
+//! their positions (`sequence`), and then `read`. One `watcher` does the first two for all that
+//! wait.
 
 mod lapses;
 mod read;
+mod reader;
 mod sequence;
 mod watcher;
 mod write;
@@ -97,8 +99,9 @@ impl Feed {
 
     /// Moves the consumer past `batch`.
     ///
-    /// If another worker has done so first, it fails with [`Error::Conflict`](crate::Error::Conflict).
-    /// So work that is in one transaction with it is committed exactly once.
+    /// If another worker has done so first, it fails with
+    /// [`Error::Conflict`](crate::Error::Conflict). So work that is in one transaction with it is
+    /// committed exactly once.
     pub fn acknowledge(&self, batch: &EventBatch) -> FeedWrite {
         let EventBatch { start, end, consumer, .. } = batch;
         FeedWrite::new(self, Change::Advance { from: *start, to: *end, read_by: consumer.clone() })

@@ -9,6 +9,8 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 use smol_str::SmolStr;
 
+use super::sequence::sequence;
+use crate::db::{Access, Use};
 use crate::inventory::Shared;
 use crate::{Error, InventoryRepository, Result, storage};
 
@@ -41,13 +43,12 @@ impl InventoryRepository {
 
     /// The last position of each tenant that has events after `seen`, or `None` if it cannot tell.
     fn look(&self, seen: i64) -> Option<HashMap<String, i64>> {
-        let database = &self.shared.database;
-        self.record_lapses(Duration::ZERO, database.deadline()).ok()?;
-        if self.sequence(1, database.deadline()).ok()?.position.number == seen {
+        let access = &mut Access::pool(&self.shared.database, Use::Read);
+        self.record_lapses(access, Duration::ZERO).ok()?;
+        if sequence(access, 1).ok()?.position.number == seen {
             return Some(HashMap::default());
         }
-        let tenants =
-            database.read(async |it| storage::feed::tenants_after(it, seen).await).ok()?;
+        let tenants = access.read(async |it| storage::feed::tenants_after(it, seen).await).ok()?;
         // There are none if they have been pruned, or if a failover has set the feed back.
         (!tenants.is_empty()).then(|| tenants.into_iter().collect())
     }

@@ -5,7 +5,7 @@ use std::pin::Pin;
 use smol_str::SmolStr;
 
 use super::Feed;
-use crate::db::{Fault, Session, Wait, block_on, closure};
+use crate::db::{Access, Fault, Session, Use};
 use crate::storage::feed::{consumers, events};
 use crate::{Error, Position, Result, Subject, SupportedConnection};
 
@@ -32,9 +32,7 @@ impl FeedWrite {
 
     /// Blocks until it is committed. After an [`Error::OutcomeUnknown`], just read on.
     pub fn run(self) -> Result<()> {
-        let Some((tenant, name)) = self.consumer()? else { return Ok(()) };
-        let database = &self.feed.inventory.shared.database;
-        database.write(async |session| self.apply(session, (&tenant, &name)).await)?
+        self.write(Access::pool(&self.feed.inventory.shared.database, Use::Long))
     }
 
     /// Runs it on `connection`, so that it commits with the caller's open transaction. If there is
@@ -42,24 +40,17 @@ impl FeedWrite {
     ///
     /// Acknowledge first and work afterwards: a second worker then waits here, and does no work.
     pub fn run_on(self, connection: &mut impl SupportedConnection) -> Result<()> {
-        let database = &self.feed.inventory.shared.database;
-        database.pool.check_dialect(connection)?;
-        let Some((tenant, name)) = self.consumer()? else { return Ok(()) };
-        let apply = async |session: &mut dyn Session| self.apply(session, (&tenant, &name)).await;
-        let outcome =
-            block_on(database.write_on(connection, Wait::Until(database.deadline()), apply));
-        outcome.map_err(|fault| fault.into_error(None)).inspect_err(closure::note_error)?
+        self.write(Access::connection(&self.feed.inventory.shared.database, connection)?)
     }
 
-    /// Its tenant and name, or `None` if there is nothing to write.
-    fn consumer(&self) -> Result<Option<(SmolStr, SmolStr)>> {
+    fn write(&self, mut access: Access) -> Result<()> {
         let consumer = self.feed.inventory.consumer_name(&self.feed.name)?;
         match &self.change {
             Change::Advance { read_by, .. } if read_by.as_ref() != Some(&consumer) => {
                 Err(Error::invalid(format!("the batch was not read by consumer {:?}", consumer.1)))
             }
-            Change::Advance { from, to, .. } if from == to => Ok(None),
-            _ => Ok(Some(consumer)),
+            Change::Advance { from, to, .. } if from == to => Ok(()),
+            _ => access.write(async |it| self.apply(it, (&consumer.0, &consumer.1)).await)?,
         }
     }
 

@@ -40,7 +40,8 @@ pub async fn register(session: &mut dyn Session, name: Name<'_>) -> Result<Posit
 pub async fn set(session: &mut dyn Session, name: Name<'_>, to: Position) -> Result<(), Fault> {
     let upsert = session.dialect().upsert("tenant, name", &["last_position", "tag"]);
     let sql = format!(
-        "INSERT INTO stockroom_consumers (last_position, tag, tenant, name) VALUES (?, ?, ?, ?) {upsert}"
+        "INSERT INTO stockroom_consumers (last_position, tag, tenant, name)
+         VALUES (?, ?, ?, ?) {upsert}"
     );
     session.execute(&statement(&sql, &[to.number, to.tag], name)).await.map(drop)
 }

@@ -67,7 +67,8 @@ pub struct Head {
 
 pub async fn head(session: &mut dyn Session) -> Result<Head, Fault> {
     let sql = format!(
-        "SELECT last_position, tag, (SELECT MIN(id) FROM stockroom_pending), {} FROM stockroom_feed_head WHERE id = 1",
+        "SELECT last_position, tag, (SELECT MIN(id) FROM stockroom_pending), {}
+         FROM stockroom_feed_head WHERE id = 1",
         session.dialect().statement_time()
     );
     let read = |row: &mut dyn Row| {
@@ -127,7 +128,8 @@ pub async fn sequence(session: &mut dyn Session) -> Result<(Position, bool), Fau
         ]);
     }
     // The lock does not reach the other nodes of a Galera cluster.
-    let update = "UPDATE stockroom_feed_head SET last_position = ?, tag = ? WHERE id = 1 AND last_position = ?";
+    let update = "UPDATE stockroom_feed_head SET last_position = ?, tag = ?
+        WHERE id = 1 AND last_position = ?";
     if session.execute(&statement(update.into(), &[end.number, end.tag, head.number])).await? == 0
         || batch::delete(session, ("stockroom_pending", "PRIMARY"), ["id"], &ids).await? < ids.len()
     {

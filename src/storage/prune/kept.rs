@@ -46,7 +46,8 @@ impl Kept {
             let later = all.range::<str, _>((Excluded(after), Unbounded));
             return Ok(later.take(ORDERS_PER_STEP).map(|(key, _)| key.clone()).collect());
         }
-        let sql = "SELECT order_key FROM stockroom_kept WHERE tenant = ? AND order_key > ? ORDER BY order_key LIMIT ?";
+        let sql = "SELECT order_key FROM stockroom_kept WHERE tenant = ? AND order_key > ?
+            ORDER BY order_key LIMIT ?";
         let statement = Statement::new(sql, [tenant.into(), after.into(), ORDERS_PER_STEP.into()]);
         let mut keys = session
             .collect(&statement.uncached_on_mysql(), |row| Ok(SmolStr::from(row.text()?)))

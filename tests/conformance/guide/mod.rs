@@ -1,4 +1,5 @@
-//! The late-payment recipe of `docs/checkout.md`, against events that come twice, late or out of order.
+//! The late-payment recipe of `docs/checkout.md`, against events that come twice, late or out of
+//! order.
 
 mod webhook {
     use crate::Conn;

@@ -70,7 +70,8 @@ fn cluster_whose_old_primary_turns_read_only_is_followed_to_the_new_one() {
 }
 
 /// MariaDB can roll a transaction back without a word, if another node's write arrives while it
-/// prepares a statement or works through a script. Behind a pooler, every statement is prepared anew.
+/// prepares a statement or works through a script. Behind a pooler, every statement is prepared
+/// anew.
 #[test]
 fn cluster_conflicts_lose_no_order_and_tear_none() {
     let servers = Servers::start(&["galera1", "galera2"]);

@@ -161,7 +161,7 @@ impl Guard {
             // A Galera node can end a transaction silently between two statements of one script.
             Dialect::Mysql => {
                 session.script(&settings).await?;
-                let outcome = session.control(&savepoint).await;
+                let outcome = self.on_savepoint(session, &savepoint).await;
                 if outcome.is_err() {
                     self.restore_mysql_or_discard(session).await?;
                     refuse_writes(session).await?;
@@ -169,6 +169,15 @@ impl Guard {
                 outcome.map_err(|fault| fault.becomes(FaultKind::Restart))
             }
             Dialect::Sqlite => session.script(&savepoint).await,
+        }
+    }
+
+    /// MySQL cannot prepare such a statement, and may say so in the host's language.
+    async fn on_savepoint(&self, session: &mut dyn Session, sql: &str) -> Result<(), Fault> {
+        if self.sql.server.is_mariadb {
+            session.control(sql).await
+        } else {
+            session.script(sql).await
         }
     }
 
@@ -199,7 +208,7 @@ impl Guard {
             }
             Dialect::Mysql => {
                 self.restore_mysql(session).await?;
-                session.control(&release).await
+                self.on_savepoint(session, &release).await
             }
             Dialect::Sqlite => session.script(&release).await,
         }

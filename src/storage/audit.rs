@@ -21,16 +21,9 @@ pub async fn page(
     page: &Listing,
 ) -> Result<Vec<Finding>, Fault> {
     let mut select = page_clause(tenant, page);
-    select.sql = format!(
-        "SELECT i.id, CASE WHEN i.checked_version >= {LONG_LEDGER} THEN i.checked_version - (
-             SELECT l.version FROM stockroom_ledger l WHERE l.item_id = i.id
-             ORDER BY l.version LIMIT 1) END
-         FROM stockroom_items i WHERE {}",
-        select.sql
-    );
-    let items = session
-        .collect(&select, |row| Ok((row.int()?, row.nullable_int()? >= Some(LONG_LEDGER - 1))))
-        .await?;
+    select.sql =
+        format!("SELECT i.id, i.checked_version FROM stockroom_items i WHERE {}", select.sql);
+    let items = session.collect(&select, |row| Ok((row.int()?, row.int()? >= LONG_LEDGER))).await?;
     let mut findings: Vec<_> = examine_all(session, &items).await?.into_values().collect();
     findings.sort_unstable_by(|a, b| a.item.cmp(&b.item));
     Ok(findings)

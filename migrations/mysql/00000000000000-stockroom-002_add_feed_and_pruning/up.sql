@@ -115,12 +115,9 @@ CREATE TABLE IF NOT EXISTS stockroom_kept (
 
 INSERT IGNORE INTO stockroom_feed (last_position, entries, tag, tenant, runs)
 SELECT -id, version - oldest + 1, 0, tenant, CONCAT(id, ':', oldest, '-', version)
-FROM (
-    SELECT id, tenant, version,
-        (SELECT l.version FROM stockroom_ledger l WHERE l.item_id = i.id ORDER BY l.version LIMIT 1)
-            AS oldest
-    FROM stockroom_items i
-) i WHERE oldest <= version AND NOT EXISTS (SELECT 1 FROM stockroom_feed_head);
+FROM (SELECT item_id, MIN(version) AS oldest FROM stockroom_ledger GROUP BY item_id) l
+    STRAIGHT_JOIN stockroom_items i ON i.id = l.item_id
+WHERE oldest <= version AND NOT EXISTS (SELECT 1 FROM stockroom_feed_head);
 
 INSERT IGNORE INTO stockroom_feed_head VALUES (1, 0, 0);
 INSERT IGNORE INTO stockroom_pruned VALUES ('', 0, 0);

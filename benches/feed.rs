@@ -3,6 +3,7 @@
 
 mod common;
 
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::thread;
 use std::time::{Duration, Instant, SystemTime};
@@ -95,9 +96,9 @@ fn beside<T>(side: impl Fn() + Sync, work: impl FnOnce() -> T) -> T {
                 side();
             }
         });
-        let value = work();
+        let outcome = catch_unwind(AssertUnwindSafe(work));
         done.store(true, Relaxed);
-        value
+        outcome.unwrap_or_else(|panic| resume_unwind(panic))
     })
 }
 

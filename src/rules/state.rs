@@ -20,6 +20,8 @@ pub struct RoundState<'a> {
     /// The keys used in this round, by tenant and key, with their entries.
     used_keys: HashMap<(&'a str, &'a str), (&'a Command, Range<usize>)>,
     changed_holds: HashSet<TenantKey>,
+    /// The orders that wait for a locked item, by tenant and key.
+    blocked: HashMap<(&'a str, &'a str), TenantItem>,
 }
 
 impl<'a> RoundState<'a> {
@@ -51,6 +53,7 @@ impl<'a> RoundState<'a> {
             slots,
             used_keys: HashMap::with_capacity(commands),
             changed_holds: HashSet::default(),
+            blocked: HashMap::new(),
         }
     }
 
@@ -58,14 +61,20 @@ impl<'a> RoundState<'a> {
         self.facts.now
     }
 
-    /// The first item that `command` needs and somebody else has locked.
-    pub fn locked_item(&self, command: &Command) -> Option<TenantItem> {
+    /// The locked item that `command` must wait for: one of its own, or one that an earlier step of
+    /// its order waits for.
+    pub fn locked_item(&mut self, command: &'a Command) -> Option<TenantItem> {
         if self.facts.locked.is_empty() {
             return None;
         }
+        let order = (command.tenant.as_str(), command.order_key().as_str());
         let held = self.hold(command).into_iter().flat_map(|hold| &hold.rows);
         let mut needed = command.needs().items().chain(held.map(|row| command.item(&row.item)));
-        needed.find(|item| self.facts.locked.contains(item))
+        let own = needed.find(|item| self.facts.locked.contains(item));
+        drop(needed);
+        let item = own.or_else(|| self.blocked.get(&order).cloned())?;
+        self.blocked.insert(order, item.clone());
+        Some(item)
     }
 
     pub fn awaits_audit(&self, command: &Command) -> bool {

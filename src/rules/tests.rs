@@ -178,6 +178,16 @@ fn a_command_whose_facts_are_missing_changes_nothing() {
     }
 }
 
+#[test]
+fn a_confirm_waits_behind_its_reserve() {
+    let mut facts = facts(5, 0, Cart::Absent);
+    facts.locked.extend(facts.items.drain().map(|(name, _)| name));
+    let reserve = command(Verb::Reserve(HOUR), Some(1), "cart");
+    let confirm = command(Verb::Confirm { late: false }, None, "payment");
+    let (verdicts, _) = decide(facts, &[&reserve, &confirm]);
+    assert_eq!(Vec::from_iter(verdicts.iter().map(summary)), ["blocked"; 2]);
+}
+
 /// These plans stand for a rule that has got its sums wrong.
 #[test]
 fn only_a_fact_may_raise_the_shortfall() {

@@ -25,6 +25,20 @@ pub enum Error {
         shortages: Vec<Shortage>,
     },
 
+    /// 409: the request would take the count of its [limit](crate::Request::limit) too far.
+    #[error("limit {name:?} is reached: wanted {wanted}, and {left} of {most} are left")]
+    #[non_exhaustive]
+    LimitReached {
+        /// The limit's name.
+        name: String,
+        /// What it allows in all.
+        most: i64,
+        /// The units asked for.
+        wanted: i64,
+        /// The units that this request could have had.
+        left: i64,
+    },
+
     /// 404: there is no such item, hold, order, consumer or row.
     #[error("{subject} was not found")]
     #[non_exhaustive]
@@ -257,11 +271,11 @@ impl Error {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Shortage {
-    /// The item.
+    /// The item. It has no location if it could have come from any of several.
     pub item: ItemKey,
     /// The units asked for, with all lines for the item added up.
     pub wanted: i64,
-    /// The units that could have been had.
+    /// The units that could have been had, from all those locations together.
     pub available: i64,
 }
 

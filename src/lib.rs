@@ -18,19 +18,23 @@ pub use builder::Builder;
 pub use db::{PoolConnection, RetryPolicy, SupportedConnection, Transaction};
 pub use error::{CurrentRow, DatabaseError, Error, Result, Shortage, Subject};
 pub use inventory::{
-    BatchWriter, CachedItem, Change, Close, Feed, FeedRead, FeedWrite, InventoryRepository,
-    ItemCacheBuilder, ItemCacheKey, Pruning, Request, Response,
+    BatchWriter, CachedAvailability, CachedItem, Change, Choice, Close, Feed, FeedRead, FeedWrite,
+    InventoryRepository, ItemCacheBuilder, ItemCacheKey, Pruning, Request, Response,
 };
 pub use model::{
-    Consumer, Count, Entry, EntryKind, Event, EventBatch, Finding, History, Hold, HoldLine,
-    HoldState, Item, ItemKey, Line, Listing, Page, Position, Pruned, Receipt, Rest, Revision,
-    StocktakeReport,
+    Availability, Consumer, Count, Entry, EntryKind, Event, EventBatch, Finding, History, Hold,
+    HoldLine, HoldState, Item, ItemKey, KitLine, Line, Listing, Location, Page, Position, Pruned,
+    Receipt, Rest, Revision, Split, StocktakeReport,
 };
 pub use tables::{Repository, Versioned};
 
 #[cfg(doctest)]
 #[doc = include_str!("../docs/checkout.md")]
 struct Checkout;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/choosing.md")]
+struct Choosing;
 
 #[cfg(doctest)]
 #[doc = include_str!("../docs/feed.md")]

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::{Error, Result};
 
-/// The longest SKU, location, tenant, key or actor, in bytes of UTF-8.
+/// The longest SKU, location, tenant, key, actor or name of a limit, in bytes of UTF-8.
 pub const MAX_NAME_BYTES: usize = 255;
 
 /// The longest reason, in bytes of UTF-8.
@@ -15,6 +15,15 @@ pub const MAX_LINES: usize = 10_000;
 
 /// The most items that one call creates, counts or reads, and the largest page.
 pub const MAX_ITEMS: usize = 100_000;
+
+/// The most parts in a kit.
+pub const MAX_PARTS: usize = 1000;
+
+/// The most locations that an order is sourced from.
+pub const MAX_LOCATIONS: usize = 1000;
+
+/// The most lines that one request chooses from, over all its alternatives and locations.
+pub const MAX_CANDIDATES: usize = 1_000_000;
 
 /// The longest hold: ten years.
 pub const MAX_HOLD: Duration = Duration::from_secs(3653 * 24 * 60 * 60);
@@ -46,11 +55,20 @@ pub(crate) fn check_page_size(size: usize) -> Result<()> {
     Err(Error::invalid(problem))
 }
 
+pub(crate) fn check_candidates(lines: usize) -> Result<()> {
+    if lines <= MAX_CANDIDATES {
+        return Ok(());
+    }
+    Err(Error::invalid(format!(
+        "the request chooses from more than the limit of {MAX_CANDIDATES} lines"
+    )))
+}
+
 /// Collects `input`, but reads no further than one element past `limit`.
 pub(crate) fn collect<T>(input: impl Iterator<Item = T>, limit: usize) -> Result<Vec<T>> {
     let all: Vec<T> = input.take(limit + 1).collect();
     if all.len() > limit {
-        let problem = format!("the call has more than the limit of {limit} lines");
+        let problem = format!("the call has more than the limit of {limit} lines or names");
         return Err(Error::invalid(problem));
     }
     Ok(all)

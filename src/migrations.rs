@@ -43,7 +43,8 @@ macro_rules! files {
     ($backend:literal) => {
         files!($backend, [
             "00000000000000-stockroom-001_create_tables",
-            "00000000000000-stockroom-002_add_feed_and_pruning"
+            "00000000000000-stockroom-002_add_feed_and_pruning",
+            "00000000000000-stockroom-003_add_kits_and_limits"
         ])
     };
     ($backend:literal, [$($name:literal),+]) => {

@@ -26,6 +26,7 @@ pub fn rejected(error: &Error) {
     const FAILURES: &str = "stockroom_failures_total";
     let (name, reason) = match error {
         Error::InsufficientStock { .. } => (REFUSALS, "insufficient_stock"),
+        Error::LimitReached { .. } => (REFUSALS, "limit_reached"),
         Error::NotFound { .. } => (REFUSALS, "not_found"),
         Error::AlreadyExists { .. } => (REFUSALS, "already_exists"),
         Error::Conflict { .. } => (REFUSALS, "conflict"),

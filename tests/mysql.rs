@@ -2,6 +2,8 @@
 
 #[path = "conformance/batch_writers_on_servers.rs"]
 mod batch_writers_on_servers;
+#[path = "conformance/choices_on_servers.rs"]
+mod choices_on_servers;
 mod conformance;
 #[path = "conformance/costs.rs"]
 mod costs;

@@ -4,6 +4,8 @@
 mod batch_writers_deferred;
 #[path = "conformance/batch_writers_on_servers.rs"]
 mod batch_writers_on_servers;
+#[path = "conformance/choices_on_servers.rs"]
+mod choices_on_servers;
 #[path = "conformance/commit_faults.rs"]
 mod commit_faults;
 mod conformance;

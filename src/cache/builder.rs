@@ -39,6 +39,16 @@ impl<K: Key, V: Clone + Send + Sync + 'static, E: Send + Sync + 'static> Builder
         self
     }
 
+    /// The same settings for a cache of other values, whose loader takes many keys at once.
+    pub(crate) fn sibling<W>(
+        &self,
+        load: impl Fn(&[K]) -> Result<Vec<Option<W>>, E> + Send + Sync + 'static,
+    ) -> Builder<K, W, E> {
+        let mut loader = Loader::of_many(load);
+        loader.is_transient = self.loader.is_transient;
+        Builder { config: self.config.clone(), clock: self.clock.clone(), loader }
+    }
+
     /// The `cache` label of this cache's metrics. Default: `"default"`.
     pub fn name(mut self, name: impl Into<String>) -> Self {
         self.config.name = name.into();

@@ -33,6 +33,7 @@ pub(super) trait Tick: Send + Sync {
     fn tick(self: Arc<Self>);
 }
 
+#[derive(Clone)]
 pub(super) enum Clock {
     System,
     Manual(ManualClock),

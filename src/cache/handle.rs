@@ -67,7 +67,11 @@ impl<K: Key, V: Clone + Send + Sync + 'static, E: Send + Sync + 'static> Cache<K
     /// one, and fails with that load's [`Error`](super::Error).
     #[inline]
     pub fn get<Q: Lookup<K> + ?Sized>(&self, key: &Q) -> Read<V, E> {
-        self.engine.get(key)
+        self.engine.get(key, None)
+    }
+
+    pub(crate) fn get_many(&self, keys: &[K]) -> Vec<Read<V, E>> {
+        self.engine.get_many(keys)
     }
 
     /// Reloads the key in the background, while readers keep getting the old value. Drop the result

@@ -210,7 +210,7 @@ impl<'b> BatchRun<'b> {
             let shared = decided
                 .items
                 .iter()
-                .filter(|it| known(&it.name) != it.seen.map(|seen| seen.version));
+                .filter(|it| known(&it.name) != it.seen.as_ref().map(|seen| seen.version));
             self.result.shared_rows.extend(shared.map(|item| RowId::of(&item.name)));
         }
         if is_contended || self.may_skip_locks() {
@@ -234,11 +234,9 @@ impl<'b> BatchRun<'b> {
                     self.answers[index] = Some(Err(error));
                 }
                 Some(Verdict::Blocked(item)) => {
-                    self.requeue(
-                        index,
-                        Outcome::Blocked { row: RowId::of(item), pause: self.pause(&[index]) },
-                        None,
-                    );
+                    let (row, pause) = (RowId::of(&item), self.pause(&[index]));
+                    call.await_row(item);
+                    self.requeue(index, Outcome::Blocked { row, pause }, None);
                 }
                 Some(Verdict::Unfinished) => self.result.outcomes[index] = Outcome::Unfinished,
             }

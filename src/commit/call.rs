@@ -12,7 +12,7 @@ use smol_str::SmolStr;
 
 use super::HostRow;
 use crate::db::{Fault, RowId, Token};
-use crate::rules::{Answer, Command, Verdict};
+use crate::rules::{Answer, Command, TenantItem, Verdict};
 use crate::{DatabaseError, Error, Result, telemetry};
 
 pub struct Call {
@@ -33,6 +33,8 @@ struct State {
     /// How often it has gone back to the queue.
     requeues: u32,
     last_fault: Option<DatabaseError>,
+    /// The row that it has last found locked, which its needs may not name.
+    awaited: Option<Box<TenantItem>>,
 }
 
 /// A commit that has gone out.
@@ -64,6 +66,7 @@ impl Call {
             commits: Vec::new(),
             requeues: 0,
             last_fault: None,
+            awaited: None,
         };
         let (deadline, hold_size) = (arrived + timeout, OnceLock::new());
         (
@@ -121,6 +124,14 @@ impl Call {
             }
             _ => {}
         }
+    }
+
+    pub fn awaited(&self) -> Option<TenantItem> {
+        self.state.lock().awaited.as_deref().cloned()
+    }
+
+    pub fn await_row(&self, row: TenantItem) {
+        self.state.lock().awaited = Some(Box::new(row));
     }
 
     pub fn requeues(&self) -> u32 {

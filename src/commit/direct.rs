@@ -62,6 +62,10 @@ impl Queue {
                     self.publish(&decided);
                     match decided.verdicts.pop().flatten().unwrap_or(Verdict::Unfinished) {
                         Verdict::Unfinished if Instant::now() < call.deadline => continue,
+                        Verdict::Blocked(row) if Instant::now() < call.deadline => {
+                            call.await_row(row);
+                            continue;
+                        }
                         verdict => return Ok((verdict, decided.scope)),
                     }
                 }

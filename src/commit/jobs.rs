@@ -9,6 +9,7 @@ use super::call::Call;
 use super::scheduler::{Job, Rows};
 use crate::db::RowId;
 use crate::rules::{HoldNeed, Needs};
+use crate::storage::Memory;
 
 /// How many rows of holds are remembered. Each hold counts as several more.
 const REMEMBERED_ROWS: u64 = 1 << 20;
@@ -22,23 +23,29 @@ impl Weighter<RowId, Arc<[RowId]>> for ByRows {
     }
 }
 
-/// The items of the holds that this process has been asked for. A call that acts on a hold names
-/// only its key. These are hints: a wrong one can only make a call wait, or go out of turn.
-pub struct Jobs(Cache<RowId, Arc<[RowId]>, ByRows>);
+/// Hints of the rows that calls do not name. A wrong one can only make a call wait, or go out of
+/// turn.
+pub struct Jobs {
+    /// The items of the holds that this process has been asked for.
+    holds: Cache<RowId, Arc<[RowId]>, ByRows>,
+    memory: Arc<Memory>,
+}
 
 impl Jobs {
-    pub fn new() -> Self {
-        Self(Cache::with_weighter(1024, REMEMBERED_ROWS, ByRows))
+    pub fn new(memory: Arc<Memory>) -> Self {
+        Self { holds: Cache::with_weighter(1024, REMEMBERED_ROWS, ByRows), memory }
     }
 
     pub fn describe(&self, call: Arc<Call>) -> Job<Arc<Call>> {
         let needs = call.command.needs();
         let (mut rows, knows_rows) = self.item_rows(needs);
-        if knows_rows {
+        if knows_rows || needs.hold != HoldNeed::Existing {
             call.hold_size.get_or_init(|| rows.len());
         }
         let cost = needs.cost(rows.len());
         rows.extend(needs.order().into_iter().chain([needs.key()]).map(RowId::of));
+        // Those who want the same seats share a batch. This is no real row, so it is never locked.
+        rows.extend(needs.first_candidate().map(|item| RowId::of((item, "first"))));
         rows.sort_unstable();
         Job {
             tenant: RowId::of(needs.tenant),
@@ -52,18 +59,18 @@ impl Jobs {
 
     /// The rows of the items that `needs` covers, and whether that is all of them.
     pub fn item_rows(&self, needs: Needs) -> (Rows, bool) {
-        let mut rows: Rows = needs.items().map(RowId::of).collect();
-        let Some(order) = needs.order().map(RowId::of) else {
-            return (rows, true);
-        };
-        let held = self.0.get(&order);
-        let knows_rows = held.is_some() || needs.hold == HoldNeed::Absent;
+        let parts = self.memory.recipes.likely_rows(needs);
+        let mut rows: Rows =
+            needs.items().chain(needs.preferred_items()).chain(parts).map(RowId::of).collect();
+        let order = needs.order().map(RowId::of);
+        let held = order.and_then(|order| self.holds.get(&order));
+        let knows_rows = !needs.chooses() && (held.is_some() || needs.hold != HoldNeed::Existing);
         let held = held.as_deref().unwrap_or_default();
         rows.extend_from_slice(held);
         rows.sort_unstable();
         rows.dedup();
-        if knows_rows && rows.len() > held.len() {
-            self.0.insert(order, rows.as_slice().into());
+        if let Some(order) = order.filter(|_| knows_rows && rows.len() > held.len()) {
+            self.holds.insert(order, rows.as_slice().into());
         }
         (rows, knows_rows)
     }

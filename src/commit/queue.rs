@@ -65,8 +65,8 @@ impl Queue {
             threads: Vec::new(),
         };
         let queue = Self(Arc::new(Shared {
+            jobs: Jobs::new(context.memory.clone()),
             context,
-            jobs: Jobs::new(),
             in_flight: InFlight::default(),
             state: Mutex::new(state),
             wake_worker: Condvar::new(),

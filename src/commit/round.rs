@@ -11,9 +11,12 @@ use super::call::{Call, SentCommit};
 use super::host_rows::{self, Applied, Written};
 use super::recovery::{Failure, Stage, Strategy};
 use crate::db::{Fault, FaultKind, Guard, RowId, Scope, Session};
-use crate::rules::{self, Changes, ItemChange, TenantItem, Verdict};
-use crate::storage::{self, Locking, View, WriteMode, ledger, probe};
+use crate::rules::{self, Changes, Facts, ItemChange, TenantItem, Verdict};
+use crate::storage::{self, Loader, Locking, View, WriteMode, ledger, probe};
 use crate::telemetry;
+
+/// How often a round may decide anew, with more rows to choose from or with those that it chose.
+const PASSES: usize = 32;
 
 /// A round that went through.
 pub struct Decided {
@@ -22,22 +25,25 @@ pub struct Decided {
     /// The items that it read or changed.
     pub items: Vec<ItemChange>,
     pub scope: Scope,
-    /// Whether it found a call done already, by a commit that may never have been announced.
-    found_replay: bool,
+    /// The versions in the receipts of earlier commits, which may never have been announced.
+    replayed: Vec<(TenantItem, i64)>,
 }
 
 impl Decided {
     /// The items' versions that may be new to the cache and the observer.
     pub fn versions(&self) -> impl Iterator<Item = (&TenantItem, i64)> {
-        let items = self.items.iter().filter(|item| self.found_replay || item.is_changed());
-        items.map(|item| (&item.name, item.state.version))
+        let changed = self.items.iter().filter(|it| it.is_changed() && !it.name.item.is_limit());
+        let replayed = self.replayed.iter().map(|(name, version)| (name, *version));
+        changed.map(|item| (&item.name, item.state.version)).chain(replayed)
     }
 
     /// Keeps the committed states, for the rounds that follow.
     pub fn remember(&self, context: &Context) {
         for item in self.items.iter().filter(|_| self.scope == Scope::Own) {
-            if let Some(state) = if item.is_changed() { Some(item.state) } else { item.seen } {
-                context.memory.states.insert(item.name.clone(), state);
+            if let Some(state) =
+                if item.is_changed() { Some(&item.state) } else { item.seen.as_ref() }
+            {
+                context.memory.states.insert(item.name.clone(), state.clone());
             }
         }
     }
@@ -46,6 +52,7 @@ impl Decided {
 struct Decision<'r> {
     verdicts: Vec<Option<Verdict>>,
     changes: Changes<'r>,
+    facts: Facts,
 }
 
 pub struct Round<'r> {
@@ -75,7 +82,7 @@ impl<'r> Round<'r> {
         let started = Instant::now();
         let outcome = self.attempt().await;
         let scope = self.scope.unwrap_or(Scope::Own);
-        let Decision { mut verdicts, changes } = outcome.map_err(|fault| {
+        let Decision { mut verdicts, changes, facts } = outcome.map_err(|fault| {
             if let Some(sent) = self.sent.as_ref().filter(|_| fault.kind != FaultKind::InDoubt) {
                 sent.has_failed.store(true, SeqCst);
             }
@@ -84,15 +91,19 @@ impl<'r> Round<'r> {
         if self.sent.is_some() {
             telemetry::commit(started.elapsed());
         }
-        let mut receipts = verdicts.iter().flatten().filter_map(Verdict::receipt);
-        let found_replay = receipts.any(|receipt| receipt.replayed);
+        let mut replayed = Vec::new();
+        for (call, verdict) in self.calls.iter().zip(&verdicts) {
+            let receipt = verdict.as_ref().and_then(Verdict::receipt).filter(|it| it.replayed);
+            let lines = receipt.into_iter().flat_map(|receipt| &receipt.lines);
+            replayed.extend(lines.map(|line| (call.command.item(&line.item), line.version)));
+        }
         if self.strategy.read.keys {
-            self.settle_doubts(&mut verdicts, &changes);
+            self.settle_doubts(&mut verdicts, &changes, &facts);
         }
         for (index, fault) in &self.strategy.rejected {
             verdicts[*index] = Some(Verdict::Refused(self.calls[*index].error(fault.clone())));
         }
-        Ok(Decided { verdicts, items: changes.items, scope, found_replay })
+        Ok(Decided { verdicts, items: changes.items, scope, replayed })
     }
 
     async fn attempt(&mut self) -> Result<Decision<'r>, Fault> {
@@ -194,12 +205,11 @@ impl<'r> Round<'r> {
     async fn write_host_rows(&mut self, verdicts: &[Option<Verdict>]) -> Result<(), Fault> {
         let mut applied = Vec::new();
         for (index, (call, verdict)) in self.calls.iter().zip(verdicts).enumerate() {
-            let receipt = verdict
-                .as_ref()
-                .and_then(Verdict::receipt)
-                .filter(|it| !it.replayed && !it.lines.is_empty());
-            if let Some(receipt) = receipt.filter(|_| !call.host_rows.is_empty()) {
-                applied.push(Applied { index, receipt, rows: &call.host_rows });
+            if let Some(Verdict::Accepted(answer)) = verdict
+                && answer.is_new
+                && !call.host_rows.is_empty()
+            {
+                applied.push(Applied { index, receipt: &answer.receipt, rows: &call.host_rows });
             }
         }
         if applied.is_empty() {
@@ -218,32 +228,46 @@ impl<'r> Round<'r> {
     async fn decide(&mut self) -> Result<Option<Decision<'r>>, Fault> {
         let Context { database, memory, .. } = self.context;
         let needs: Vec<_> = self.calls.iter().map(|call| call.command.needs()).collect();
-        let mut view = View { session: self.session, scope: self.scope, database, memory };
-        let facts = storage::load(&mut view, &needs, self.strategy.read).await?;
-
-        // A wait for a row may outlast some of the deadlines.
-        let mut live: Vec<_> =
-            self.calls.iter().map(|call| (!call.is_answered()).then_some(&call.command)).collect();
-        self.strategy.rejected.iter().for_each(|(index, _)| live[*index] = None);
-        let (verdicts, changes) =
-            rules::decide(facts, &Vec::from_iter(live.iter().flatten().copied()));
-        if !self.strategy.read.keys && !verdicts.iter().all(Verdict::is_proved_by_commit) {
-            self.strategy.read.keys = true;
-            return Ok(None);
+        let view = View { session: self.session, scope: self.scope, database, memory };
+        let awaited = match self.strategy.read.locking {
+            Locking::None | Locking::Free => Vec::new(),
+            _ => self.calls.iter().filter_map(|call| call.awaited()).collect(),
+        };
+        let mut loader = Loader::start(view, &needs, self.strategy.read, awaited).await?;
+        for _ in 0..PASSES {
+            // A wait for a row may outlast some of the deadlines.
+            let mut live: Vec<_> = self
+                .calls
+                .iter()
+                .map(|call| (!call.is_answered()).then_some(&call.command))
+                .collect();
+            self.strategy.rejected.iter().for_each(|(index, _)| live[*index] = None);
+            let (verdicts, changes, missing) =
+                rules::decide(&loader.facts, &Vec::from_iter(live.iter().flatten().copied()));
+            if missing.unread.is_empty()
+                && !self.strategy.read.keys
+                && !verdicts.iter().all(Verdict::is_proved_by_commit)
+            {
+                self.strategy.read.keys = true;
+                return Ok(None);
+            }
+            if !loader.add(missing).await? {
+                let mut verdicts = verdicts.into_iter();
+                let verdicts =
+                    live.iter().map(|command| command.and_then(|_| verdicts.next())).collect();
+                return Ok(Some(Decision { verdicts, changes, facts: loader.facts }));
+            }
         }
-        let mut verdicts = verdicts.into_iter();
-        let verdicts = live.iter().map(|command| command.and_then(|_| verdicts.next())).collect();
-        Ok(Some(Decision { verdicts, changes }))
+        Err(Fault::conflict())
     }
 
     /// Makes sure that no call in the commit can be told "nothing was written".
     fn note_commit(
         &mut self,
-        Decision { verdicts, changes }: &Decision,
+        Decision { verdicts, changes, .. }: &Decision,
         attempt: i64,
     ) -> Result<(), Fault> {
-        let guard =
-            |item: &ItemChange| (RowId::of(&item.name), item.seen.map_or(0, |seen| seen.version));
+        let guard = |item: &ItemChange| (RowId::of(&item.name), item.seen_version());
         let guards = changes.changed_items().map(guard).collect();
         let sent =
             self.sent.insert(Arc::new(SentCommit { attempt, guards, has_failed: false.into() }));
@@ -262,17 +286,16 @@ impl<'r> Round<'r> {
             .ok_or_else(|| Fault::new(FaultKind::Conflict, "a call has timed out"))
     }
 
-    fn settle_doubts(&self, verdicts: &mut [Option<Verdict>], changes: &Changes) {
+    fn settle_doubts(&self, verdicts: &mut [Option<Verdict>], changes: &Changes, facts: &Facts) {
         let mut versions: Option<HashMap<_, _>> = None;
         // Many calls share a commit, which may have many items.
         let mut known = HashMap::default();
         let mut is_past = |commit: &SentCommit| {
             let versions = versions.get_or_insert_with(|| {
-                changes
-                    .items
-                    .iter()
-                    .map(|item| (RowId::of(&item.name), item.state.version))
-                    .collect()
+                let previews =
+                    facts.previews.iter().filter_map(|(name, row)| Some((name, row.as_ref()?)));
+                let rows = previews.chain(changes.items.iter().map(|it| (&it.name, &it.state)));
+                rows.map(|(name, row)| (RowId::of(name), row.version)).collect()
             });
             let has_moved = |(row, expected): &(RowId, i64)| {
                 versions.get(row).is_some_and(|now| now > expected)

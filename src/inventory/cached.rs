@@ -6,7 +6,10 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
+use smol_str::SmolStr;
+
 use super::InventoryRepository;
+use super::availability::{Sku, read_skus};
 use super::observer::{Change, Observe, Observer};
 use super::reads::read_item;
 use crate::cache::{self, Cache};
@@ -23,7 +26,14 @@ pub type TuneCache = dyn FnOnce(ItemCacheBuilder) -> ItemCacheBuilder + Send;
 
 /// What the cache of items is keyed by: a tenant and an item.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct ItemCacheKey(TenantItem);
+pub struct ItemCacheKey(pub(super) TenantItem);
+
+impl ItemCacheKey {
+    /// The key of `item` in the cache of SKUs.
+    pub(super) fn of_sku(tenant: &SmolStr, item: &ItemKey) -> Self {
+        Self(TenantItem { tenant: tenant.clone(), item: item.unlocated() })
+    }
+}
 
 impl cache::Key for ItemCacheKey {
     fn tenant(&self) -> Option<&str> {
@@ -104,7 +114,7 @@ impl fmt::Debug for CachedItem {
     }
 }
 
-fn from_cache(error: cache::Error<Error>) -> Error {
+pub(super) fn from_cache(error: cache::Error<Error>) -> Error {
     let (key, cause) = (None, DatabaseError::new(error.to_string()));
     match error {
         cache::Error::Source(error) => Arc::unwrap_or_clone(error),
@@ -116,9 +126,10 @@ fn from_cache(error: cache::Error<Error>) -> Error {
     }
 }
 
-/// Those who must hear of each commit: the cache, and the host's observer.
+/// Those who must hear of each commit: the caches, and the host's observer.
 pub struct Publisher {
     cache: Cache<ItemCacheKey, Item, Error>,
+    pub(super) skus: Cache<ItemCacheKey, Sku, Error>,
     observer: Option<Observer>,
 }
 
@@ -129,8 +140,8 @@ impl Publisher {
         tune: Option<Box<TuneCache>>,
         observe: Option<Box<Observe>>,
     ) -> Result<Self> {
-        let (source, memory) = (database.clone(), memory.clone());
-        let load = move |key: &ItemCacheKey| read_item(&source, &memory, &key.0);
+        let (source, known) = (database.clone(), memory.clone());
+        let load = move |key: &ItemCacheKey| read_item(&source, &known, &key.0);
         let mut builder = Cache::builder(load)
             .name("stockroom_items")
             .capacity(100_000)
@@ -147,8 +158,12 @@ impl Publisher {
         if let Some(tune) = tune {
             builder = tune(builder);
         }
+        let (source, known) = (database.clone(), memory.clone());
+        let skus = builder.sibling(move |keys| read_skus(&source, &known, keys));
+        let invalid = |error: cache::ConfigError| Error::invalid(error.to_string());
         Ok(Self {
-            cache: builder.build().map_err(|error| Error::invalid(error.to_string()))?,
+            cache: builder.build().map_err(invalid)?,
+            skus: skus.name("stockroom_skus").build().map_err(invalid)?,
             observer: observe.map(Observer::start).transpose().map_err(Error::no_thread)?,
         })
     }
@@ -158,6 +173,7 @@ impl Publisher {
         // Whatever its version: the cached item may be from before another instance's purge.
         for &(name, _) in &versions {
             self.cache.invalidate(&ItemCacheKey(name.clone()));
+            self.skus.invalidate(&ItemCacheKey::of_sku(&name.tenant, &name.item));
         }
         if let Some(observer) = &self.observer {
             observer.post_versions(&mut versions.into_iter());
@@ -175,11 +191,18 @@ impl Publisher {
         match change {
             Change::Item { tenant, item, version } => {
                 let (tenant, item) = (tenant.as_deref().unwrap_or_default().into(), item.clone());
+                self.skus.invalidate(&ItemCacheKey::of_sku(&tenant, &item));
                 let key = ItemCacheKey(TenantItem { tenant, item });
                 self.cache.invalidate_unless(&key, |cached| cached.version >= *version);
             }
-            Change::Tenant { tenant } => self.cache.invalidate_tenant(tenant),
-            Change::Everything => self.cache.clear(),
+            Change::Tenant { tenant } => {
+                self.cache.invalidate_tenant(tenant);
+                self.skus.invalidate_tenant(tenant);
+            }
+            Change::Everything => {
+                self.cache.clear();
+                self.skus.clear();
+            }
         }
     }
 }

@@ -46,6 +46,15 @@ pub fn items(items: impl IntoIterator<Item = impl Into<ItemKey>>) -> Result<Line
     Ok(lines)
 }
 
+/// The same for keys that an audit has given, which may be those of limits.
+pub fn rows(rows: impl IntoIterator<Item = impl Into<ItemKey>>) -> Result<Lines> {
+    let mut lines: Lines = limits::collect(rows.into_iter().map(|row| (row.into(), 0)), MAX_ITEMS)?;
+    lines.iter().try_for_each(|(row, _)| row.check_row())?;
+    lines.sort_unstable();
+    lines.dedup();
+    if lines.is_empty() { Err(no_lines()) } else { Ok(lines) }
+}
+
 /// One line with a signed change.
 pub fn change(item: ItemKey, change: i64) -> Result<Lines> {
     if change == 0 {

@@ -1,11 +1,14 @@
 //! The inventory's public verbs. They validate their input, and know no SQL.
 
+mod availability;
 mod batch_writer;
 mod cached;
+mod choice;
 mod close;
 mod feed;
 mod holds;
 mod input;
+mod kits;
 mod observer;
 mod prune;
 mod reads;
@@ -19,8 +22,10 @@ use std::sync::Arc;
 
 use smol_str::SmolStr;
 
+pub use availability::CachedAvailability;
 pub use batch_writer::BatchWriter;
 pub use cached::{CachedItem, ItemCacheBuilder, ItemCacheKey};
+pub use choice::Choice;
 pub use close::Close;
 pub use feed::{Feed, FeedRead, FeedWrite};
 pub use observer::Change;

@@ -14,7 +14,7 @@ use crate::commit::{Awaited, HostRow};
 use crate::db::closure::{self, Obligation};
 use crate::db::{RowId, Session};
 use crate::limits::{MAX_REASON_BYTES, check_name, check_text};
-use crate::rules::{Answer, Command, Intent, Lines, Verb};
+use crate::rules::{Answer, Command, Intent, Lines, Options, Verb};
 use crate::{Error, Receipt, Rest, Result, SupportedConnection, telemetry};
 
 /// A write that does nothing until it is finished, in one of three ways.
@@ -44,6 +44,7 @@ use crate::{Error, Receipt, Rest, Result, SupportedConnection, telemetry};
 pub struct Request<T = Receipt> {
     inventory: InventoryRepository,
     draft: Result<(Verb, Lines)>,
+    options: Option<Box<Options>>,
     order: Option<SmolStr>,
     key: Option<SmolStr>,
     reason: Option<SmolStr>,
@@ -76,6 +77,7 @@ impl<T> Request<T> {
         Self {
             inventory: inventory.clone(),
             draft,
+            options: None,
             order: None,
             key: None,
             reason: None,
@@ -88,6 +90,21 @@ impl<T> Request<T> {
     /// Names the hold or sale to act on.
     pub(super) fn on(mut self, order: impl AsRef<str>) -> Self {
         self.order = Some(SmolStr::new(order));
+        self
+    }
+
+    /// Lets `set` change the options. It says whether the option applies to the verb.
+    pub(super) fn with_option(
+        mut self,
+        name: &str,
+        set: impl FnOnce(&Verb, &Lines, &mut Options) -> Result<bool>,
+    ) -> Self {
+        self.draft = self.draft.and_then(|(verb, lines)| {
+            match set(&verb, &lines, self.options.get_or_insert_default())? {
+                true => Ok((verb, lines)),
+                false => Err(Error::invalid(format!("`{name}` does not apply to this request"))),
+            }
+        });
         self
     }
 
@@ -186,7 +203,11 @@ impl<T> Request<T> {
                     "a partial confirm that keeps the rest needs a key, to tell it from its repeat",
                 ));
             }
-            let intent = Intent { verb, lines, order: self.order };
+            let sourcing = self.options.as_ref().and_then(|it| it.terms.sourcing.as_ref());
+            if sourcing.is_some_and(|it| it.locations.is_empty()) {
+                return Err(Error::invalid("`split` needs `sourced_from`"));
+            }
+            let intent = Intent { verb, lines, order: self.order, options: self.options };
             Ok(Command {
                 fingerprint: intent.fingerprint(),
                 intent,

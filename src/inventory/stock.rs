@@ -3,13 +3,13 @@
 use super::{InventoryRepository, Request, input};
 use crate::limits::{self, MAX_ITEMS};
 use crate::rules::{Answer, Lines, Verb};
-use crate::{Count, Error, ItemKey, Result, Revision, StocktakeReport};
+use crate::{Count, Error, ItemKey, Location, Result, Revision, StocktakeReport};
 
 /// Each verb is refused with [`Error::InvalidInput`] first, then [`Error::KeyReused`], then
 /// [`Error::NotFound`], and only then for the reasons that it names.
 impl InventoryRepository {
     /// Creates an item with `stock` units, or brings back a deleted one with its history.
-    /// Refused with [`Error::AlreadyExists`].
+    /// Refused with [`Error::AlreadyExists`], also if the SKU is a kit's name.
     pub fn create(&self, item: impl Into<ItemKey>, stock: i64) -> Request {
         self.create_many([(item, stock)])
     }
@@ -30,7 +30,7 @@ impl InventoryRepository {
         self.request(Verb::Create, input::levels(items, "stock"))
     }
 
-    /// Deletes an item and writes off its stock. Its history and its keys stay. Refused with
+    /// Deletes a kit, or an item with a write-off of its stock. Its history and its keys stay. Refused with
     /// [`Error::ItemHeld`] while it has live holds.
     pub fn delete(&self, item: impl Into<ItemKey>) -> Request {
         self.request(Verb::Delete, input::items([item]))
@@ -89,15 +89,15 @@ impl InventoryRepository {
     /// assert_eq!(receipt.line(&shop).unwrap().stock, 20);
     /// # Ok::<(), stockroom::Error>(())
     /// ```
-    pub fn transfer<'a>(
+    pub fn transfer(
         &self,
         lines: impl IntoIterator<Item = (impl AsRef<str>, i64)>,
-        from: impl Into<Option<&'a str>>,
-        to: impl Into<Option<&'a str>>,
+        from: impl Into<Location>,
+        to: impl Into<Location>,
     ) -> Request {
-        let (from, to) = (from.into(), to.into());
-        let arriving = lines.into_iter().map(|(sku, units)| (ItemKey::at(sku, to), units));
-        let lines = input::order(arriving).and_then(|arriving| with_source(arriving, from));
+        let (from, to): (Location, Location) = (from.into(), to.into());
+        let arriving = lines.into_iter().map(|(sku, units)| (ItemKey::at(sku, &to), units));
+        let lines = input::order(arriving).and_then(|arriving| with_source(arriving, from.name()));
         self.request(Verb::Transfer, lines)
     }
 

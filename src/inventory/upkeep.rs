@@ -14,7 +14,7 @@ impl InventoryRepository {
         storage::migrate(&self.shared.database)
     }
 
-    /// Compares a page of items with their ledgers and holds, and gives those that disagree. A page
+    /// Compares a page of items, kits and limits with their ledgers and holds, and gives those that disagree. A page
     /// without findings may still have a next one.
     ///
     /// It locks nothing, and sales that run meanwhile cause no false alarm.
@@ -51,7 +51,7 @@ impl InventoryRepository {
     /// steps, between which its buyers are served. The sum so far is stored, so a later audit or
     /// repair reads only what is new, and one that times out goes on from there when repeated.
     pub fn repair(&self, items: impl IntoIterator<Item = impl Into<ItemKey>>) -> Request {
-        self.request(Verb::Repair, input::items(items))
+        self.request(Verb::Repair, input::rows(items))
     }
 
     /// Frees the units of the lapsed holds of a page of items, and gives the items that had some.

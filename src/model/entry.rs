@@ -2,7 +2,7 @@ use std::fmt;
 
 use chrono::{DateTime, Utc};
 
-use crate::ItemKey;
+use crate::{ItemKey, KitLine};
 
 /// One change to one item, as the ledger recorded it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -29,12 +29,21 @@ pub struct Entry {
     pub key: Option<String>,
     /// The key of the hold or sale that the request acted on.
     pub order: Option<String>,
+    /// The request's kits that this item is a part of.
+    pub kits: Vec<KitLine>,
     /// Why, in the caller's words.
     pub reason: Option<String>,
     /// Who, in the caller's words.
     pub actor: Option<String>,
     /// When, by the database's clock.
     pub at: DateTime<Utc>,
+}
+
+impl Entry {
+    /// Whether it is about stock, and not about the count of a kit or a limit.
+    pub(crate) fn is_of_item(&self) -> bool {
+        self.kind != EntryKind::Kit && !self.item.is_limit()
+    }
 }
 
 /// What an [`Entry`] records.
@@ -77,6 +86,11 @@ pub enum EntryKind {
     Lapse,
     /// A repair recorded what had been changed behind the ledger's back.
     Correction,
+    /// A kit was defined, deleted, sold, held or returned. Only the kit's own
+    /// [history](crate::InventoryRepository::history) has these entries.
+    Kit,
+    /// A limit's count has changed. No read gives these entries.
+    Limit,
     /// A tenant was purged. This is only ever in an [`Event`](crate::Event), and has no item.
     Purge,
     /// A later version of Stockroom wrote this entry.
@@ -85,7 +99,7 @@ pub enum EntryKind {
 
 impl EntryKind {
     /// These names are stored in the ledger, so they never change.
-    const NAMES: [(Self, &str); 18] = [
+    const NAMES: [(Self, &str); 20] = [
         (Self::Create, "create"),
         (Self::Delete, "delete"),
         (Self::Sale, "sale"),
@@ -102,6 +116,8 @@ impl EntryKind {
         (Self::Resize, "resize"),
         (Self::Lapse, "lapse"),
         (Self::Correction, "correction"),
+        (Self::Kit, "kit"),
+        (Self::Limit, "limit"),
         (Self::Purge, "purge"),
         (Self::Unknown, "unknown"),
     ];

@@ -16,6 +16,8 @@ pub struct Hold {
     pub expires_at: DateTime<Utc>,
     /// The items with held or confirmed units, in the order of their keys.
     pub lines: Vec<HoldLine>,
+    /// The kits that were asked for, in the same form. Their parts are in `lines`.
+    pub kits: Vec<HoldLine>,
 }
 
 /// One item of a [`Hold`].

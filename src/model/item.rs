@@ -3,7 +3,7 @@ use std::fmt;
 use smol_str::SmolStr;
 
 use crate::limits::check_name;
-use crate::{Result, Revision};
+use crate::{Location, Result, Revision};
 
 /// Names an item within a tenant: a SKU, and optionally a location.
 ///
@@ -24,9 +24,9 @@ pub struct ItemKey {
 }
 
 impl ItemKey {
-    /// The item `sku` at `location`, which is a `&str`, or `None` for the default location.
-    pub fn at<'a>(sku: impl AsRef<str>, location: impl Into<Option<&'a str>>) -> Self {
-        Self { sku: SmolStr::new(sku), location: location.into().map(SmolStr::new) }
+    /// The item `sku` at `location`, which is a string, or `None` for the default location.
+    pub fn at(sku: impl AsRef<str>, location: impl Into<Location>) -> Self {
+        Self { sku: SmolStr::new(sku), location: location.into().0 }
     }
 
     /// The stock-keeping unit.
@@ -37,6 +37,36 @@ impl ItemKey {
     /// The location, or `None` for the default one.
     pub fn location(&self) -> Option<&str> {
         self.location.as_deref()
+    }
+
+    /// The name of the [limit](crate::Request::limit), if this is the key of one. Only an audit
+    /// and an error can give such a key. Its SKU is empty.
+    pub fn limit(&self) -> Option<&str> {
+        self.location().filter(|_| self.sku.is_empty())
+    }
+
+    pub(crate) fn of_limit(name: &str) -> Result<Self> {
+        check_name("limit's name", name).map(|()| Self::at("", name))
+    }
+
+    pub(crate) fn is_limit(&self) -> bool {
+        self.sku.is_empty()
+    }
+
+    /// The same SKU at the default location, where a kit of that name would have its row.
+    pub(crate) fn unlocated(&self) -> Self {
+        Self { sku: self.sku.clone(), location: None }
+    }
+
+    /// Itself if it has a location, and otherwise the same SKU at `location`.
+    pub(crate) fn or_at(&self, location: Option<&str>) -> Self {
+        let location = self.location.clone().or_else(|| location.map(SmolStr::new));
+        Self { sku: self.sku.clone(), location }
+    }
+
+    /// For a key that an audit may have given.
+    pub(crate) fn check_row(&self) -> Result<()> {
+        self.limit().map_or_else(|| self.check(), |name| Self::of_limit(name).map(drop))
     }
 
     pub(crate) fn check(&self) -> Result<()> {
@@ -67,6 +97,7 @@ impl From<&ItemKey> for ItemKey {
 impl fmt::Display for ItemKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.location() {
+            Some(name) if self.is_limit() => write!(f, "of limit {name:?}"),
             Some(location) => write!(f, "{:?} at {location:?}", self.sku()),
             None => write!(f, "{:?}", self.sku()),
         }

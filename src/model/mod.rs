@@ -1,21 +1,26 @@
 //! The plain values that callers pass in and get back.
 
 mod audit;
+mod availability;
 mod entry;
 mod feed;
 mod hold;
 mod item;
+mod location;
 mod page;
 mod pruned;
 mod receipt;
 mod stocktake;
 
 pub use audit::Finding;
+pub use availability::Availability;
+pub(crate) use availability::Part;
 pub use entry::{Entry, EntryKind};
 pub use feed::{Consumer, Event, EventBatch, Position};
 pub use hold::{Hold, HoldLine, HoldState, Rest};
 pub use item::{Item, ItemKey};
+pub use location::{Location, Split};
 pub use page::{History, Listing, Page};
 pub use pruned::Pruned;
-pub use receipt::{Line, Receipt};
+pub use receipt::{KitLine, Line, Receipt};
 pub use stocktake::{Count, Revision, StocktakeReport};

@@ -1,7 +1,5 @@
-use smol_str::SmolStr;
-
-use crate::limits::{check_name, check_page_size};
-use crate::{ItemKey, Result};
+use crate::limits::check_page_size;
+use crate::{ItemKey, Location, Result};
 
 /// One step of a walk over items or entries.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -25,8 +23,7 @@ pub struct Page<T, Next = Listing> {
 pub struct Listing {
     pub(crate) size: usize,
     pub(crate) after: Option<ItemKey>,
-    /// `Some(None)` is the default location alone.
-    pub(crate) location: Option<Option<SmolStr>>,
+    pub(crate) location: Option<Location>,
 }
 
 impl Listing {
@@ -41,18 +38,16 @@ impl Listing {
         self
     }
 
-    /// Keeps to `location`, which is a `&str`, or `None` for the default location.
-    pub fn at<'a>(mut self, location: impl Into<Option<&'a str>>) -> Self {
-        self.location = Some(location.into().map(SmolStr::new));
+    /// Keeps to `location`, which is a string, or `None` for the default location.
+    pub fn at(mut self, location: impl Into<Location>) -> Self {
+        self.location = Some(location.into());
         self
     }
 
     pub(crate) fn check(&self) -> Result<()> {
         check_page_size(self.size)?;
-        if let Some(Some(location)) = &self.location {
-            check_name("location", location)?;
-        }
-        self.after.as_ref().map_or(Ok(()), ItemKey::check)
+        self.location.as_ref().map_or(Ok(()), Location::check)?;
+        self.after.as_ref().map_or(Ok(()), ItemKey::check_row)
     }
 
     /// Makes a page of `rows`, which hold one row more than the page if another page follows.

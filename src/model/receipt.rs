@@ -10,6 +10,8 @@ pub struct Receipt {
     pub replayed: bool,
     /// One line for each item, in the order of their keys.
     pub lines: Vec<Line>,
+    /// The kits that were asked for, in the order of their names. Their parts are in `lines`.
+    pub kits: Vec<KitLine>,
     /// The hold that the request made or acted on, as it is now.
     pub hold: Option<Hold>,
 }
@@ -39,4 +41,16 @@ pub struct Line {
     pub shortfall: i64,
     /// Its version after the write.
     pub version: i64,
+}
+
+/// How many of one [kit](crate::InventoryRepository::define_kit) a write has moved.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct KitLine {
+    /// The kit's name.
+    pub kit: String,
+    /// Negative for kits that were sold, and positive for those that came back.
+    pub change: i64,
+    /// The signed change of the kits that are held.
+    pub reserved_change: i64,
 }

@@ -4,8 +4,8 @@ use chrono::{DateTime, Utc};
 use smol_str::SmolStr;
 
 use super::fingerprint::Fingerprint;
-use super::{Checkpoint, HoldRecord, ItemState, TenantItem, TenantKey};
-use crate::EntryKind;
+use super::{Checkpoint, HoldRecord, ItemState, TenantItem, TenantKey, Terms};
+use crate::{EntryKind, KitLine};
 
 #[derive(Default)]
 pub struct Changes<'a> {
@@ -32,6 +32,7 @@ impl<'a> Changes<'a> {
     pub(super) fn add_lapse(
         &mut self,
         slot: usize,
+        kind: EntryKind,
         units: i64,
         hold: Option<&'a str>,
         line: usize,
@@ -40,7 +41,7 @@ impl<'a> Changes<'a> {
         (item.reserved, item.version) = (item.reserved - units, item.version.saturating_add(1));
         self.entries.push(NewEntry {
             slot,
-            kind: EntryKind::Lapse,
+            kind,
             key: None,
             line,
             order: hold,
@@ -49,7 +50,9 @@ impl<'a> Changes<'a> {
             stock_change: 0,
             reserved_change: -units,
             limit_change: 0,
-            after: *item,
+            after: item.clone(),
+            terms: None,
+            kits: Vec::new(),
         });
         item.version
     }
@@ -64,13 +67,17 @@ pub struct ItemChange {
 
 impl ItemChange {
     pub fn is_changed(&self) -> bool {
-        self.state.version != self.seen.map_or(0, |seen| seen.version)
+        self.state.version != self.seen_version()
+    }
+
+    pub fn seen_version(&self) -> i64 {
+        self.seen.as_ref().map_or(0, |seen| seen.version)
     }
 
     /// If the clock has been set back, the time up to which the item's holds had lapsed by then.
     /// Their expiry must move to the new `lapsed_through`, or they would come back.
     pub fn rewound_from(&self) -> Option<DateTime<Utc>> {
-        let before = self.seen?.lapsed_through;
+        let before = self.seen.as_ref()?.lapsed_through;
         (before > self.state.lapsed_through).then_some(before)
     }
 }
@@ -88,4 +95,7 @@ pub struct NewEntry<'a> {
     pub reserved_change: i64,
     pub limit_change: i64,
     pub after: ItemState,
+    /// On the first entry of an order that has some, and no hold to keep them.
+    pub terms: Option<Box<Terms>>,
+    pub kits: Vec<KitLine>,
 }

@@ -1,10 +1,12 @@
 //! A validated request.
 
+use std::sync::Arc;
+
 use chrono::TimeDelta;
 use smol_str::SmolStr;
 
-use super::TenantItem;
 use super::fingerprint::Fingerprint;
+use super::{Candidates, Recipe, TenantItem, Terms};
 use crate::{Count, EntryKind, Error, ItemKey, Rest};
 
 /// Items with a quantity each, sorted by item and with no item twice.
@@ -27,6 +29,16 @@ pub struct Intent {
     pub lines: Lines,
     /// The key of the hold or sale to act on.
     pub order: Option<SmolStr>,
+    pub options: Option<Box<Options>>,
+}
+
+/// What few requests have.
+#[derive(Debug, Default)]
+pub struct Options {
+    /// They have no recipes yet.
+    pub terms: Terms,
+    /// These stand in for the lines.
+    pub candidates: Option<Arc<Candidates>>,
 }
 
 #[derive(Clone, Debug)]
@@ -39,6 +51,10 @@ pub enum Verb {
     /// The lines are negative at the source and positive at the destination.
     Transfer,
     Backorder,
+    /// Its one line names the kit.
+    DefineKit(Recipe),
+    /// Its one line names the limit's row.
+    RemoveLimit,
     /// One count for each line. With `each`, a refused count does not stop the others.
     Stocktake {
         counts: Vec<Count>,
@@ -64,6 +80,10 @@ pub enum Verb {
 }
 
 impl Verb {
+    pub fn makes_order(&self) -> bool {
+        matches!(self, Self::Take | Self::Reserve(_))
+    }
+
     pub fn kind(&self) -> EntryKind {
         match self {
             Self::Create => EntryKind::Create,
@@ -73,6 +93,8 @@ impl Verb {
             Self::Adjust => EntryKind::Adjust,
             Self::Transfer => EntryKind::Transfer,
             Self::Backorder => EntryKind::Backorder,
+            Self::DefineKit(_) => EntryKind::Kit,
+            Self::RemoveLimit => EntryKind::Limit,
             Self::Stocktake { .. } => EntryKind::Stocktake,
             Self::Repair => EntryKind::Correction,
             Self::Return => EntryKind::Return,
@@ -95,14 +117,17 @@ impl Command {
         self.intent.lines.iter().map(|(item, quantity)| (item, *quantity))
     }
 
-    /// Its quantity of `item`, or zero.
-    pub fn quantity(&self, item: &ItemKey) -> i64 {
-        let lines = &self.intent.lines;
-        lines.binary_search_by(|(own, _)| own.cmp(item)).map_or(0, |index| lines[index].1)
+    pub fn candidates(&self) -> Option<&Candidates> {
+        self.intent.options.as_ref()?.candidates.as_deref()
     }
 
     /// The key of the hold or sale that it acts on, or else its own.
     pub fn order_key(&self) -> &SmolStr {
         self.intent.order.as_ref().unwrap_or(&self.key)
     }
+}
+
+/// The quantity of `item` among sorted `lines`, or zero.
+pub fn quantity(lines: &[(ItemKey, i64)], item: &ItemKey) -> i64 {
+    lines.binary_search_by(|(own, _)| own.cmp(item)).map_or(0, |index| lines[index].1)
 }

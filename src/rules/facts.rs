@@ -5,8 +5,8 @@ use foldhash::{HashMap, HashSet};
 use smol_str::SmolStr;
 
 use super::fingerprint::Fingerprint;
-use super::{Checkpoint, ItemState};
-use crate::{EntryKind, Finding, Hold, HoldLine, HoldState, ItemKey, Line};
+use super::{Checkpoint, ItemState, Terms};
+use crate::{EntryKind, Finding, Hold, HoldLine, HoldState, ItemKey, KitLine, Line};
 
 /// Names an item across tenants. Rows are locked in this type's order.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -38,12 +38,15 @@ impl TenantKey {
     }
 }
 
-/// What is not here does not exist.
+/// A hold, key or return that is not here does not exist.
 #[derive(Debug, Default)]
 pub struct Facts {
     /// The database's clock, once the round had all its rows.
     pub now: DateTime<Utc>,
+    /// The rows that the round may change.
     pub items: HashMap<TenantItem, ItemState>,
+    /// Rows that were read without a lock, to choose among them. `None` if there is no such row.
+    pub previews: HashMap<TenantItem, Option<ItemState>>,
     /// Items that somebody else has locked.
     pub locked: HashSet<TenantItem>,
     pub holds: HashMap<TenantKey, HoldRecord>,
@@ -56,6 +59,32 @@ pub struct Facts {
     pub checkpoints: Vec<Checkpoint>,
 }
 
+impl Facts {
+    /// If the clock has been set back, what had lapsed by then stays lapsed.
+    pub fn keep_lapses(&mut self) {
+        for (order, hold) in &mut self.holds {
+            for row in &mut hold.rows {
+                if let Some(item) = self.items.get(&order.item(&row.item))
+                    && row.expires_at <= item.lapsed_through
+                {
+                    row.expires_at = row.expires_at.min(item.read_at);
+                }
+            }
+        }
+    }
+}
+
+/// What must be added to the facts before the round's verdicts can stand.
+#[derive(Debug, Default)]
+pub struct Missing {
+    /// Rows to preview.
+    pub unread: Vec<TenantItem>,
+    /// Previewed rows that were chosen, and must be locked.
+    pub chosen: Vec<TenantItem>,
+    /// The same, for commands that would rather choose again than wait.
+    pub chosen_if_free: Vec<TenantItem>,
+}
+
 /// What a key was first used for.
 #[derive(Clone, Debug)]
 pub struct KeyRecord {
@@ -64,8 +93,40 @@ pub struct KeyRecord {
     pub fingerprint: Fingerprint,
     /// The attempt that stored it, or `None` if that is this one.
     pub attempt: Option<i64>,
-    /// Sorted by item.
+    pub recorded: Recorded,
+    /// Those of a sale.
+    pub terms: Terms,
+}
+
+/// A request's entries, in the order of their items.
+#[derive(Clone, Debug, Default)]
+pub struct Recorded {
     pub lines: Vec<Line>,
+    pub kits: Vec<KitLine>,
+    pub limit: Option<Line>,
+}
+
+impl Recorded {
+    pub fn push(&mut self, kind: EntryKind, line: Line, reserved_change: i64) {
+        match kind {
+            EntryKind::Limit => self.limit = Some(line),
+            EntryKind::Kit => {
+                let kit = line.item.sku().to_owned();
+                self.kits.push(KitLine { kit, change: line.change, reserved_change });
+            }
+            _ => self.lines.push(line),
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.lines.is_empty() && self.kits.is_empty() && self.limit.is_none()
+    }
+
+    /// Each of its rows, with the change of its stock.
+    pub fn changes(&self) -> impl Iterator<Item = (ItemKey, i64)> {
+        let lines = self.lines.iter().chain(&self.limit).map(|it| (it.item.clone(), it.change));
+        lines.chain(self.kits.iter().map(|it| (ItemKey::from(&it.kit), it.change)))
+    }
 }
 
 /// A hold as it is stored.
@@ -77,6 +138,7 @@ pub struct HoldRecord {
     pub closed_by: Option<SmolStr>,
     /// Sorted by item. A row stays when its units are gone.
     pub rows: Vec<HoldRow>,
+    pub terms: Terms,
 }
 
 #[derive(Clone, Debug)]
@@ -91,6 +153,15 @@ pub struct HoldRow {
 }
 
 impl HoldRecord {
+    pub fn empty(state: HoldState) -> Self {
+        Self { state, closed_by: None, rows: Vec::new(), terms: Terms::default() }
+    }
+
+    /// The units of `item` that it holds, or did when it lapsed.
+    pub fn units(&self, item: &ItemKey) -> i64 {
+        self.row(item).map_or(0, |row| row.held)
+    }
+
     /// The rows that still hold units, or did when they lapsed.
     pub fn held(&self) -> impl Iterator<Item = &HoldRow> {
         self.rows.iter().filter(|row| row.held > 0)
@@ -120,7 +191,7 @@ impl HoldRecord {
     }
 
     pub fn to_hold(&self, key: &str) -> Hold {
-        let rows = self.rows.iter().filter(|row| row.held > 0 || row.confirmed > 0);
+        let rows = || self.rows.iter().filter(|row| row.held > 0 || row.confirmed > 0);
         let line = |row: &HoldRow| HoldLine {
             item: row.item.clone(),
             held: row.held,
@@ -130,7 +201,8 @@ impl HoldRecord {
             key: key.to_owned(),
             state: self.state,
             expires_at: self.expires_at(),
-            lines: rows.map(line).collect(),
+            lines: rows().filter(|row| self.terms.is_item(&row.item)).map(line).collect(),
+            kits: rows().filter(|row| self.terms.is_kit(&row.item)).map(line).collect(),
         }
     }
 }

@@ -5,55 +5,118 @@
 
 use sha2::{Digest, Sha256};
 
-use super::{Intent, Verb};
-use crate::Rest;
+use super::{Candidates, Intent, Options, Verb};
+use crate::{ItemKey, Rest, Split};
 
 /// Half a SHA-256 digest, so that nobody can craft two orders that pass for each other.
 pub type Fingerprint = [u8; 16];
 
+#[derive(Default)]
+struct Encoder(Sha256);
+
+impl Encoder {
+    /// Names hold no NUL, so it can end each of them.
+    fn text(&mut self, text: &str) {
+        self.0.update(text);
+        self.0.update([0]);
+    }
+
+    fn number(&mut self, number: i64) {
+        self.0.update(number.to_be_bytes());
+    }
+
+    fn line(&mut self, (item, quantity): &(ItemKey, i64)) {
+        self.text(item.sku());
+        self.text(item.location().unwrap_or_default());
+        self.number(*quantity);
+    }
+
+    /// No item's line starts with an empty name, so one can start what follows the lines.
+    fn section(&mut self, name: &str) {
+        self.text("");
+        self.text(name);
+    }
+
+    fn options(&mut self, Options { terms, candidates }: &Options) {
+        if let Some(candidates) = candidates {
+            self.section("choice");
+            self.0.update(candidates.digest);
+        }
+        if let Some(sourcing) = &terms.sourcing {
+            self.section(match sourcing.split {
+                Split::Freely => "from",
+                Split::BetweenLines => "whole lines from",
+                Split::Never => "all from",
+            });
+            self.number(sourcing.locations.len() as i64);
+            sourcing.locations.iter().for_each(|it| self.text(it.name().unwrap_or_default()));
+        }
+        if let Some(limit) = &terms.limit {
+            self.section("limit");
+            self.line(&(limit.row.clone(), limit.most));
+        }
+    }
+
+    fn finish(self) -> Fingerprint {
+        let digest = self.0.finalize();
+        std::array::from_fn(|index| digest[index])
+    }
+}
+
 impl Intent {
     pub fn fingerprint(&self) -> Fingerprint {
-        let Self { verb, lines, order } = self;
-        let mut digest = Sha256::new();
-        let variant = match verb {
+        let Self { verb, lines, order, options } = self;
+        let mut encoder = Encoder::default();
+        encoder.text(verb.kind().as_str());
+        encoder.text(match verb {
             Verb::ConfirmPart(Rest::Keep) => "keep",
             Verb::ConfirmPart(Rest::Release) => "release",
             _ => "",
-        };
-        // Names hold no NUL, so it can end each of them.
-        for text in [verb.kind().as_str(), variant, order.as_deref().unwrap_or_default()] {
-            digest.update(text);
-            digest.update([0]);
-        }
-        for (index, (item, quantity)) in lines.iter().enumerate() {
-            for text in [item.sku(), item.location().unwrap_or_default()] {
-                digest.update(text);
-                digest.update([0]);
-            }
-            digest.update(quantity.to_be_bytes());
+        });
+        encoder.text(order.as_deref().unwrap_or_default());
+        for (index, line) in lines.iter().enumerate() {
+            encoder.line(line);
             if let Verb::Stocktake { counts, .. } = verb {
                 let (read, keeps_movements) = (counts[index].read, counts[index].keeps_movements);
                 for number in [read.id, read.version, read.stock, keeps_movements.into()] {
-                    digest.update(number.to_be_bytes());
+                    encoder.number(number);
                 }
             }
         }
-        let digest = digest.finalize();
-        std::array::from_fn(|index| digest[index])
+        if let Verb::DefineKit(recipe) = verb {
+            recipe.iter().for_each(|part| encoder.line(part));
+        }
+        options.iter().for_each(|options| encoder.options(options));
+        encoder.finish()
+    }
+}
+
+impl Candidates {
+    pub fn new(lines: Vec<(ItemKey, i64)>, ends: Vec<usize>, count: Option<i64>) -> Self {
+        let mut candidates = Self { lines, ends, count, digest: Fingerprint::default() };
+        let mut encoder = Encoder::default();
+        encoder.number(count.unwrap_or(0));
+        for index in 0..candidates.len() {
+            candidates.get(index).iter().for_each(|line| encoder.line(line));
+            encoder.text("");
+        }
+        candidates.digest = encoder.finish();
+        candidates
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Count, ItemKey};
+    use crate::Count;
 
     /// The expected digests were computed from the encoding with another SHA-256 implementation.
     #[test]
     fn stored_fingerprints_stay_valid() {
         let lines = vec![(ItemKey::at("ticket", "berlin"), 2)];
         let hex = |verb, order: Option<&str>| {
-            let intent = Intent { verb, lines: lines.clone(), order: order.map(Into::into) };
+            let intent =
+                Intent { verb, lines: lines.clone(), order: order.map(Into::into), options: None };
             u128::from_be_bytes(intent.fingerprint())
         };
         assert_eq!(hex(Verb::Take, None), 0x73aa155adf9c03176b6251abd3f95dbd);

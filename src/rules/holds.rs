@@ -8,44 +8,51 @@ use std::collections::BTreeMap;
 
 use chrono::{DateTime, TimeDelta, Utc};
 
-use super::plan::{Plan, Step};
-use super::returns::within_order;
+use super::command::quantity;
+use super::limits::{self, Allowance};
+use super::order::{self, Order};
+use super::plan::{Plan, Step, Stop};
 use super::state::RoundState;
 use super::stock::{Demand, all_or_nothing};
 use super::{Command, HoldNeed, HoldRecord, HoldRow, KeyRecord, Verb};
 use crate::{EntryKind, Error, Hold, HoldState, Receipt, Rest, Result, Subject};
 
-pub fn reserve(state: &RoundState, command: &Command, duration: TimeDelta) -> Result<Plan> {
+pub fn reserve<'a>(
+    state: &mut RoundState<'_, 'a>,
+    command: &'a Command,
+    duration: TimeDelta,
+) -> Result<Plan, Stop> {
     if state.hold(command).is_some() {
         // The ledger has been pruned of the key, but the name is still taken.
-        return Err(Error::KeyReused { key: command.key.to_string() });
+        return Err(Error::KeyReused { key: command.key.to_string() }.into());
     }
-    let empty = HoldRecord { state: HoldState::Open, closed_by: None, rows: Vec::new() };
-    hold_exactly(state, command, empty, state.now() + duration)
+    let (order, empty) = (order::choose(state, command, None)?, HoldRecord::empty(HoldState::Open));
+    Ok(hold_exactly(state, command, empty, order, state.now() + duration)?)
 }
 
-pub fn resize<'a>(state: &mut RoundState<'a>, command: &'a Command) -> Result<Plan> {
+pub fn resize<'a>(state: &mut RoundState<'_, 'a>, command: &'a Command) -> Result<Plan, Stop> {
     let hold = open(state, command, false)?;
-    let expires_at = hold.expires_at();
-    hold_exactly(state, command, hold, expires_at)
+    let (order, expires_at) = (order::choose(state, command, Some(&hold))?, hold.expires_at());
+    Ok(hold_exactly(state, command, hold, order, expires_at)?)
 }
 
-/// Makes `hold` hold the command's lines and nothing else.
+/// Makes `hold` hold the order's lines and nothing else.
 fn hold_exactly(
     state: &RoundState,
     command: &Command,
     mut hold: HoldRecord,
+    Order { lines, terms }: Order,
     expires_at: DateTime<Utc>,
 ) -> Result<Plan> {
     let mut sizes: BTreeMap<_, _> = hold.held().map(|row| (&row.item, 0)).collect();
-    sizes.extend(command.quantities());
+    sizes.extend(order::quantities(&lines));
     let steps = all_or_nothing(sizes, |item, wanted| {
-        let (slot, own) = (state.find(command, item)?, hold.row(item).map_or(0, |row| row.held));
+        let (slot, own) = (state.find_line(command, &terms, item)?, hold.units(item));
         let available = state.item(slot).available().saturating_add(own);
         Ok((Step::new(slot, 0, wanted - own), Demand { wanted, available }))
     })?;
 
-    let added = command.quantities().filter(|(item, _)| hold.row(item).is_none());
+    let added = lines.iter().filter(|(item, _)| hold.row(item).is_none());
     let added = added.map(|(item, _)| HoldRow {
         item: item.clone(),
         held: 0,
@@ -57,13 +64,20 @@ fn hold_exactly(
     hold.rows.extend(added);
     hold.rows.sort_by(|a, b| a.item.cmp(&b.item));
     for row in &mut hold.rows {
-        (row.held, row.expires_at) = (command.quantity(&row.item), expires_at);
+        (row.held, row.expires_at) = (quantity(&lines, &row.item), expires_at);
     }
-    Ok(Plan { steps, hold: Some(hold) })
+    Ok(Plan::with_hold(steps, HoldRecord { terms, ..hold }))
 }
 
-pub fn confirm<'a>(state: &mut RoundState<'a>, command: &'a Command, late: bool) -> Result<Plan> {
+pub fn confirm<'a>(
+    state: &mut RoundState<'_, 'a>,
+    command: &'a Command,
+    late: bool,
+) -> Result<Plan> {
     let hold = open(state, command, late)?;
+    if let Some(limit) = hold.terms.limit.as_ref().filter(|_| hold.state == HoldState::Lapsed) {
+        Allowance::new(state, command, limit, 0).check(hold.units(&limit.row))?;
+    }
     sell(state, command, hold, |row| row.held, Rest::Release, HoldState::Confirmed)
 }
 
@@ -73,28 +87,40 @@ pub fn ends_order(command: &Command, error: &Error) -> bool {
     matches!(command.intent.verb, Verb::Confirm { .. })
         && matches!(
             error,
-            Error::InsufficientStock { .. } | Error::NotFound { subject: Subject::Item(_) }
+            Error::InsufficientStock { .. }
+                | Error::LimitReached { .. }
+                | Error::NotFound { subject: Subject::Item(_) }
         )
 }
 
 pub fn confirm_part<'a>(
-    state: &mut RoundState<'a>,
+    state: &mut RoundState<'_, 'a>,
     command: &'a Command,
     rest: Rest,
 ) -> Result<Plan> {
     let hold = open(state, command, false)?;
-    within_order(command, |item| hold.row(item).map_or(0, |row| row.held))?;
-    sell(state, command, hold, |row| command.quantity(&row.item), rest, HoldState::Confirmed)
+    let mut rows = order::follow(command, &hold.terms, |item| hold.units(item))?;
+    let mut items = hold.held().filter(|row| hold.terms.is_item(&row.item));
+    // Kits whose parts are sold by name are sold with the last of the items.
+    let sells_all = items.all(|row| rows.get(&row.item) == Some(&row.held));
+    drop(items);
+    let units = limits::units(&command.intent.lines);
+    rows.extend(hold.terms.limit.as_ref().map(|limit| (limit.row.clone(), units)));
+    let sold = |row: &HoldRow| match sells_all {
+        true => row.held,
+        false => rows.get(&row.item).map_or(0, |units| row.held.min(*units)),
+    };
+    sell(state, command, hold, sold, rest, HoldState::Confirmed)
 }
 
 /// A lapsed hold is closed too, or a late payment could still sell it.
-pub fn release<'a>(state: &mut RoundState<'a>, command: &'a Command) -> Result<Plan> {
+pub fn release<'a>(state: &mut RoundState<'_, 'a>, command: &'a Command) -> Result<Plan> {
     let hold = open(state, command, true)?;
     sell(state, command, hold, |_| 0, Rest::Release, HoldState::Released)
 }
 
 /// Releases the hold at once, and leaves the command's key unused.
-pub fn close<'a>(state: &mut RoundState<'a>, command: &'a Command) -> Result<()> {
+pub fn close<'a>(state: &mut RoundState<'_, 'a>, command: &'a Command) -> Result<()> {
     let mut plan = release(state, command)?;
     plan.hold.iter_mut().for_each(|hold| hold.closed_by = None);
     state.add_entries(command, EntryKind::Release, plan).map(drop)
@@ -102,7 +128,7 @@ pub fn close<'a>(state: &mut RoundState<'a>, command: &'a Command) -> Result<()>
 
 /// Never shortens a hold, so a late repeat cannot undo a longer extension.
 pub fn extend<'a>(
-    state: &mut RoundState<'a>,
+    state: &mut RoundState<'_, 'a>,
     command: &'a Command,
     duration: TimeDelta,
 ) -> Result<Plan> {
@@ -125,8 +151,11 @@ fn sell(
     let steps = all_or_nothing(hold.held().map(|row| (&row.item, row)), |item, row| {
         let wanted = sold(row);
         // The item of a lapsed hold may have been deleted, which stops only a sale.
-        let slot =
-            if wanted > 0 { state.find(command, item) } else { state.find_row(command, item) }?;
+        let slot = if wanted > 0 {
+            state.find_line(command, &hold.terms, item)
+        } else {
+            state.find_row(command, item)
+        }?;
         let (reserved, available) = match hold.state {
             // It has no claim left, and competes like any other buyer.
             HoldState::Lapsed => (0, state.item(slot).available()),
@@ -142,7 +171,7 @@ fn sell(
     if hold.held().next().is_none() {
         (hold.state, hold.closed_by) = (closed, Some(command.key.clone()));
     }
-    Ok(Plan { steps, hold: Some(hold) })
+    Ok(Plan::with_hold(steps, hold))
 }
 
 pub fn sweep(state: &mut RoundState, command: &Command) -> Result<Plan> {
@@ -164,7 +193,8 @@ pub fn repeated_close(state: &RoundState, command: &Command) -> Option<KeyRecord
         kind: command.intent.verb.kind(),
         fingerprint: Default::default(),
         attempt: None,
-        lines: Vec::new(),
+        recorded: Default::default(),
+        terms: Default::default(),
     });
     let repeats = match command.intent.verb {
         Verb::Confirm { .. } => hold.state == HoldState::Confirmed,
@@ -176,7 +206,7 @@ pub fn repeated_close(state: &RoundState, command: &Command) -> Option<KeyRecord
 }
 
 /// The command's hold as it is now.
-pub fn report<'a>(state: &mut RoundState<'a>, command: &'a Command) -> Result<Option<Hold>> {
+pub fn report<'a>(state: &mut RoundState<'_, 'a>, command: &'a Command) -> Result<Option<Hold>> {
     let needs = command.needs();
     if needs.hold == HoldNeed::No || needs.returns {
         return Ok(None);
@@ -193,7 +223,7 @@ pub fn refuse_repeat(command: &Command, receipt: &Receipt) -> Option<Error> {
 }
 
 /// The command's hold. Whoever is told of a lapse must be able to rely on it, so that is recorded.
-fn find<'s, 'a>(state: &'s mut RoundState<'a>, command: &'a Command) -> Result<&'s HoldRecord> {
+fn find<'s, 'a>(state: &'s mut RoundState<'_, 'a>, command: &'a Command) -> Result<&'s HoldRecord> {
     let hold = state.hold(command);
     if hold.is_some_and(|hold| hold.state_at(now(state, command, hold)) == HoldState::Lapsed) {
         state.record_lapse(command);
@@ -204,7 +234,7 @@ fn find<'s, 'a>(state: &'s mut RoundState<'a>, command: &'a Command) -> Result<&
 
 /// A copy of the command's hold, if it is open, or lapsed when that is allowed.
 fn open<'a>(
-    state: &mut RoundState<'a>,
+    state: &mut RoundState<'_, 'a>,
     command: &'a Command,
     or_lapsed: bool,
 ) -> Result<HoldRecord> {

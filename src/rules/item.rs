@@ -2,10 +2,17 @@
 
 use chrono::{DateTime, Utc};
 
+use super::Recipe;
 use crate::{Item, ItemKey, Line, Revision};
 
+/// The backorder limit of a kit's or a limit's row, whose counters only count.
+pub const UNLIMITED: i64 = 1 << 62;
+
 /// An item's row, and what was true of its holds when the row was read.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+///
+/// Kits and limits have such rows too, marked as deleted. As lines of an order they get version
+/// guards, holds, lapses, returns and the audit from the code that serves items.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ItemState {
     /// Zero until the row has been inserted.
     pub id: i64,
@@ -21,6 +28,8 @@ pub struct ItemState {
     pub read_at: DateTime<Utc>,
     /// Units in holds that expired after `lapsed_through` and by `read_at`.
     pub lapsed: i64,
+    /// Only a kit has one.
+    pub recipe: Option<Recipe>,
 }
 
 impl ItemState {
@@ -53,12 +62,12 @@ impl ItemState {
     }
 
     /// The receipt's line for a change of stock that led to this state.
-    pub fn to_line(self, item: ItemKey, change: i64) -> Line {
+    pub fn to_line(&self, item: ItemKey, change: i64) -> Line {
         let (available, shortfall) = (self.available(), self.shortfall());
         Line { item, change, stock: self.stock, available, shortfall, version: self.version }
     }
 
-    pub fn to_item(self, key: ItemKey) -> Item {
+    pub fn to_item(&self, key: ItemKey) -> Item {
         Item {
             key,
             stock: self.stock,

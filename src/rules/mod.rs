@@ -7,31 +7,43 @@
 //! - the [`Needs`] are what must be read to decide it, and all that the other layers know of it;
 //! - the `Plan` is what it will do, which the ledger records and a replay returns.
 
+mod candidates;
 mod changes;
+mod choice;
 mod command;
 mod counts;
 mod facts;
 mod fingerprint;
 mod holds;
 mod item;
+mod kits;
+mod limits;
 mod needs;
+mod order;
 mod plan;
+mod record;
 mod retention;
 mod returns;
 mod state;
 mod stock;
+mod supply;
+mod terms;
 #[cfg(test)]
 mod tests;
 
+pub use candidates::Candidates;
 pub use changes::{Changes, ItemChange, NewEntry};
-pub use command::{Command, Intent, Lines, Verb};
-pub use facts::{Facts, HoldRecord, HoldRow, KeyRecord, TenantItem, TenantKey};
+pub use command::{Command, Intent, Lines, Options, Verb};
+pub use facts::{Facts, HoldRecord, HoldRow, KeyRecord, Missing, Recorded, TenantItem, TenantKey};
 pub use item::ItemState;
 pub use needs::{BULK_COST, HoldNeed, Needs};
 pub use retention::{Checkpoint, EntryId, OrderFacts};
+pub use terms::{Limit, Recipe, Sourcing, Terms};
 
-use plan::Plan;
+use plan::{Plan, Stop};
 use state::RoundState;
+
+use foldhash::HashMap;
 
 use crate::{Error, ItemKey, Receipt, Result};
 
@@ -43,6 +55,8 @@ pub struct Answer {
     pub refused: Vec<(ItemKey, Error)>,
     /// For a replay, the attempt that made the change, if it was an earlier one.
     pub made_by: Option<i64>,
+    /// Whether this round has its entries.
+    pub is_new: bool,
 }
 
 /// What becomes of one command, provided that the round's changes commit.
@@ -54,7 +68,7 @@ pub enum Verdict {
     RefusedAndClosed(Error),
     /// It needs this item, whose row somebody else has locked.
     Blocked(TenantItem),
-    /// Its facts take more than one round to gather.
+    /// Its facts are not all there yet.
     Unfinished,
 }
 
@@ -80,9 +94,9 @@ impl Verdict {
     /// The others (refusals, replays, shortfalls) hold only if the facts were fresh and whole.
     pub fn is_proved_by_commit(&self) -> bool {
         match self {
-            Self::Accepted(Answer { receipt, refused, .. }) => {
+            Self::Accepted(Answer { receipt, refused, is_new, .. }) => {
                 let covered = receipt.lines.iter().all(|line| line.shortfall == 0);
-                covered && !receipt.replayed && !receipt.lines.is_empty() && refused.is_empty()
+                covered && *is_new && refused.is_empty()
             }
             Self::Refused(_) | Self::RefusedAndClosed(_) => false,
             Self::Blocked(_) | Self::Unfinished => true,
@@ -98,14 +112,29 @@ impl Verdict {
     }
 }
 
-/// Decides `commands` in order, each seeing the effects of those before it.
-pub fn decide<'a>(facts: Facts, commands: &[&'a Command]) -> (Vec<Verdict>, Changes<'a>) {
+/// Decides `commands` in order, each seeing the effects of those before it. The outcome stands only
+/// if nothing is missing.
+pub fn decide<'a>(facts: &Facts, commands: &[&'a Command]) -> (Vec<Verdict>, Changes<'a>, Missing) {
     let mut state = RoundState::new(facts, commands.len());
-    let verdicts = commands.iter().map(|command| verdict(&mut state, command)).collect();
-    (verdicts, state.into_changes())
+    // The later steps of an order must not overtake one that waits for a locked item.
+    let mut blocked = HashMap::<_, TenantItem>::default();
+    let verdicts = commands.iter().map(|command| {
+        let order = (&command.tenant, command.order_key());
+        let verdict = match blocked.get(&order) {
+            Some(item) => Verdict::Blocked(item.clone()),
+            None => verdict(&mut state, command),
+        };
+        if let Verdict::Blocked(item) = &verdict {
+            blocked.insert(order, item.clone());
+        }
+        verdict
+    });
+    let verdicts = verdicts.collect();
+    let (changes, missing) = state.finish();
+    (verdicts, changes, missing)
 }
 
-fn verdict<'a>(state: &mut RoundState<'a>, command: &'a Command) -> Verdict {
+fn verdict<'a>(state: &mut RoundState<'_, 'a>, command: &'a Command) -> Verdict {
     if let Some(item) = state.locked_item(command) {
         return Verdict::Blocked(item);
     }
@@ -114,53 +143,70 @@ fn verdict<'a>(state: &mut RoundState<'a>, command: &'a Command) -> Verdict {
     }
     match answer(state, command) {
         Ok(answer) => Verdict::Accepted(answer),
-        Err(error) if holds::ends_order(command, &error) => match holds::close(state, command) {
-            Ok(()) => Verdict::RefusedAndClosed(error),
-            Err(error) => Verdict::Refused(error),
-        },
-        Err(error) => Verdict::Refused(error),
+        Err(Stop::Locked(item)) => Verdict::Blocked(item),
+        Err(Stop::Unread(items)) => {
+            state.missing.unread.extend(items);
+            Verdict::Unfinished
+        }
+        Err(Stop::Refused(error)) if holds::ends_order(command, &error) => {
+            match holds::close(state, command) {
+                Ok(()) => Verdict::RefusedAndClosed(error),
+                Err(error) => Verdict::Refused(error),
+            }
+        }
+        Err(Stop::Refused(error)) => Verdict::Refused(error),
     }
 }
 
 /// A used key comes first: a repeat gets its receipt even if the stock has run out since.
-fn answer<'a>(state: &mut RoundState<'a>, command: &'a Command) -> Result<Answer> {
+fn answer<'a>(state: &mut RoundState<'_, 'a>, command: &'a Command) -> Result<Answer, Stop> {
     let repeat = match state.key_record(&command.tenant, &command.key) {
         Some(first) if first.fingerprint == command.fingerprint => Some(first),
-        Some(_) => return Err(Error::KeyReused { key: command.key.to_string() }),
+        Some(_) => return Err(Error::KeyReused { key: command.key.to_string() }.into()),
         None => holds::repeated_close(state, command),
     };
-    let (key, replayed, lines, made_by) = match repeat {
-        Some(first) => (first.key, true, first.lines, first.attempt),
+    let (key, replayed, recorded, made_by) = match repeat {
+        Some(first) => (first.key, true, first.recorded, first.attempt),
         None => {
             let plan = plan(state, command)?;
             (command.key.clone(), false, state.carry_out(command, plan)?, None)
         }
     };
+    let (is_new, Recorded { lines, kits, .. }) = (!replayed && !recorded.is_empty(), recorded);
     Ok(Answer {
         refused: counts::refused(state, command, &lines),
-        receipt: Receipt { key: key.into(), replayed, lines, hold: holds::report(state, command)? },
+        receipt: Receipt {
+            key: key.into(),
+            replayed,
+            lines,
+            kits,
+            hold: holds::report(state, command)?,
+        },
         made_by,
+        is_new,
     })
 }
 
-fn plan<'a>(state: &mut RoundState<'a>, command: &'a Command) -> Result<Plan> {
-    match &command.intent.verb {
-        Verb::Create => stock::create(state, command),
-        Verb::Delete => stock::delete(state, command),
-        Verb::Take => stock::take(state, command),
-        Verb::Restock | Verb::Adjust => stock::adjust(state, command),
-        Verb::Transfer => stock::transfer(state, command),
-        Verb::Backorder => stock::set_backorder_limit(state, command),
-        Verb::Stocktake { counts, each, .. } => counts::stocktake(state, command, counts, *each),
-        Verb::Repair => counts::repair(state, command),
-        Verb::Return => returns::take_back(state, command),
-        Verb::Reserve(duration) => holds::reserve(state, command, *duration),
-        Verb::Confirm { late } => holds::confirm(state, command, *late),
-        Verb::ConfirmPart(rest) => holds::confirm_part(state, command, *rest),
-        Verb::Release => holds::release(state, command),
-        Verb::Close => holds::close(state, command).map(|()| Plan::default()),
-        Verb::Extend(duration) => holds::extend(state, command, *duration),
-        Verb::Resize => holds::resize(state, command),
-        Verb::Sweep => holds::sweep(state, command),
-    }
+fn plan<'a>(state: &mut RoundState<'_, 'a>, command: &'a Command) -> Result<Plan, Stop> {
+    Ok(match &command.intent.verb {
+        Verb::Create => stock::create(state, command)?,
+        Verb::Delete => stock::delete(state, command)?,
+        Verb::Take => stock::take(state, command)?,
+        Verb::Restock | Verb::Adjust => stock::adjust(state, command)?,
+        Verb::Transfer => stock::transfer(state, command)?,
+        Verb::Backorder => stock::set_backorder_limit(state, command)?,
+        Verb::DefineKit(recipe) => kits::define(state, command, recipe)?,
+        Verb::RemoveLimit => limits::remove(state, command)?,
+        Verb::Stocktake { counts, each, .. } => counts::stocktake(state, command, counts, *each)?,
+        Verb::Repair => counts::repair(state, command)?,
+        Verb::Return => returns::take_back(state, command)?,
+        Verb::Reserve(duration) => holds::reserve(state, command, *duration)?,
+        Verb::Confirm { late } => holds::confirm(state, command, *late)?,
+        Verb::ConfirmPart(rest) => holds::confirm_part(state, command, *rest)?,
+        Verb::Release => holds::release(state, command)?,
+        Verb::Close => holds::close(state, command).map(|()| Plan::default())?,
+        Verb::Extend(duration) => holds::extend(state, command, *duration)?,
+        Verb::Resize => holds::resize(state, command)?,
+        Verb::Sweep => holds::sweep(state, command)?,
+    })
 }

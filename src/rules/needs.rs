@@ -2,11 +2,14 @@
 
 use smol_str::SmolStr;
 
-use super::{Command, TenantItem, TenantKey, Verb};
+use super::{Command, Options, TenantItem, TenantKey, Verb};
 use crate::ItemKey;
 
 /// From this cost on, a request is slow enough to be kept out of the rounds of small ones.
 pub const BULK_COST: usize = 64;
+
+/// Reading more candidates than this takes as long as a bulk request.
+const MANY_CANDIDATES: usize = 8192;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Needs<'c> {
@@ -14,6 +17,7 @@ pub struct Needs<'c> {
     key: &'c SmolStr,
     order: &'c SmolStr,
     lines: &'c [(ItemKey, i64)],
+    options: Option<&'c Options>,
     pub hold: HoldNeed,
     /// The sale that its order key may name, and what has been returned of its lines.
     pub returns: bool,
@@ -21,6 +25,10 @@ pub struct Needs<'c> {
     pub audit: bool,
     /// Whether its items are expected to be absent.
     pub creates: bool,
+    /// The items of its SKUs at all locations.
+    pub all_locations: bool,
+    /// Whether a line may name a kit, and then needs its parts.
+    pub kits: bool,
     /// Whether it reads and writes nothing but the counters of its items.
     pub counters_only: bool,
 }
@@ -42,6 +50,7 @@ impl Command {
             key: &self.key,
             order: self.order_key(),
             lines: &self.intent.lines,
+            options: self.intent.options.as_deref(),
             hold: match verb {
                 Verb::Reserve(_) => HoldNeed::Absent,
                 _ if self.intent.order.is_some() => HoldNeed::Existing,
@@ -50,6 +59,8 @@ impl Command {
             returns: matches!(verb, Verb::Return),
             audit: matches!(verb, Verb::Repair),
             creates: matches!(verb, Verb::Create),
+            all_locations: matches!(verb, Verb::DefineKit(_)),
+            kits: matches!(verb, Verb::Take | Verb::Reserve(_) | Verb::Resize | Verb::Return),
             counters_only: matches!(
                 verb,
                 Verb::Take | Verb::Restock | Verb::Adjust | Verb::Transfer
@@ -59,9 +70,32 @@ impl Command {
 }
 
 impl<'c> Needs<'c> {
-    /// The items that it names. Its hold may have more.
-    pub fn items(self) -> impl ExactSizeIterator<Item = TenantItem> + 'c {
-        self.lines.iter().map(|(item, _)| TenantItem::new(self.tenant, item))
+    /// The rows that it is sure to need. Its hold may have more, and so may its kits and its choice.
+    pub fn items(self) -> impl Iterator<Item = TenantItem> + 'c {
+        let lines = if self.chooses() { &[] } else { self.lines };
+        let limit = self.options.and_then(|it| Some(&it.terms.limit.as_ref()?.row));
+        let rows = limit.into_iter().chain(lines.iter().map(|(item, _)| item));
+        rows.map(|item| TenantItem::new(self.tenant, item))
+    }
+
+    /// Whether the rules pick its rows. They then ask for what they need to read and to lock.
+    pub fn chooses(self) -> bool {
+        self.options.is_some_and(|it| it.candidates.is_some() || it.terms.sourcing.is_some())
+    }
+
+    /// Its lines at the location that it prefers, for which it would wait.
+    pub fn preferred_items(self) -> impl Iterator<Item = TenantItem> + 'c {
+        let sourcing = self.options.and_then(|it| it.terms.sourcing.as_ref());
+        sourcing.into_iter().flat_map(move |sourcing| {
+            let first = sourcing.locations[0].name();
+            self.lines.iter().map(move |(item, _)| TenantItem::new(self.tenant, &item.or_at(first)))
+        })
+    }
+
+    /// The best of its alternatives' items, for which it would not wait.
+    pub fn first_candidate(self) -> Option<TenantItem> {
+        let (item, _) = self.options?.candidates.as_ref()?.lines.first()?;
+        Some(TenantItem::new(self.tenant, item))
     }
 
     pub fn key(self) -> TenantKey {
@@ -75,6 +109,16 @@ impl<'c> Needs<'c> {
 
     /// Roughly the rows that it reads and writes, given those of its hold.
     pub fn cost(self, hold_lines: usize) -> usize {
-        self.lines.len().max(hold_lines).max(if self.audit { BULK_COST } else { 1 })
+        let (mut lines, mut candidates) = (self.lines.len(), 0);
+        if let Some(options) = self.options {
+            let locations = options.terms.sourcing.as_ref().map_or(1, |it| it.locations.len());
+            candidates = lines * locations;
+            if let Some(list) = &options.candidates {
+                let count = list.count.map(|count| list.len().min(count as usize));
+                (lines, candidates) = (count.unwrap_or(list.ends[0]), list.lines.len() * locations);
+            }
+        }
+        let least = if self.audit || candidates > MANY_CANDIDATES { BULK_COST } else { 1 };
+        lines.max(hold_lines).max(least)
     }
 }

@@ -1,6 +1,7 @@
 //! What a command will do, once it is known that it can.
 
-use super::HoldRecord;
+use super::{HoldRecord, Recipe, TenantItem, Terms};
+use crate::Error;
 
 #[derive(Default)]
 pub struct Plan {
@@ -8,11 +9,35 @@ pub struct Plan {
     pub steps: Vec<Step>,
     /// The new state of the command's hold.
     pub hold: Option<HoldRecord>,
+    /// Those of the order that it makes or acts on.
+    pub terms: Terms,
+}
+
+/// Why a command has no plan.
+#[derive(Debug)]
+pub enum Stop {
+    Refused(Error),
+    /// It needs this row, which somebody else has locked.
+    Locked(TenantItem),
+    /// These rows must be read first.
+    Unread(Vec<TenantItem>),
+}
+
+impl From<Error> for Stop {
+    fn from(error: Error) -> Self {
+        Self::Refused(error)
+    }
+}
+
+impl Plan {
+    pub fn with_hold(steps: Vec<Step>, hold: HoldRecord) -> Self {
+        Self { steps, terms: hold.terms.clone(), hold: Some(hold) }
+    }
 }
 
 impl From<Vec<Step>> for Plan {
     fn from(steps: Vec<Step>) -> Self {
-        Self { steps, hold: None }
+        Self { steps, ..Self::default() }
     }
 }
 
@@ -27,6 +52,7 @@ pub struct Step {
     pub reserved: i64,
     pub backorder_limit: Option<i64>,
     pub deleted: Option<bool>,
+    pub recipe: Option<Option<Recipe>>,
     /// Whether the stock is now a counted figure, which makes earlier counts stale.
     pub counted: bool,
     /// Whether it records what is so, and not what is promised. Only that may raise the shortfall.

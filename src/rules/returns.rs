@@ -1,53 +1,78 @@
 //! Sold units coming back.
 
-use super::plan::{Plan, Step};
+use super::order::follow;
+use super::plan::{Plan, Step, Stop};
 use super::state::RoundState;
-use super::stock::each_line;
-use super::{Command, TenantKey};
-use crate::{EntryKind, Error, HoldState, ItemKey, Result, Shortage, Subject};
+use super::supply::Units;
+use super::{Command, Lines, TenantKey, Terms, limits};
+use crate::{EntryKind, Error, HoldState, ItemKey, Result, Subject};
 
-pub fn take_back(state: &RoundState, command: &Command) -> Result<Plan> {
-    let order = TenantKey::new(&command.tenant, command.order_key());
-    let sale = state.key_record(&order.tenant, &order.key).filter(|it| it.kind == EntryKind::Sale);
-    match (state.hold(command), sale) {
-        (Some(hold), _) => {
-            let left = |item: &_| {
-                hold.row(item).map_or(0, |row| row.confirmed) - state.returned(&order, item)
-            };
-            within_order(command, left).map_err(|excess| {
-                let held = |item: &_| hold.row(item).map_or(0, |row| row.held);
-                let fits_once_sold =
-                    within_order(command, |item| left(item).saturating_add(held(item)));
-                match (hold.state, fits_once_sold) {
-                    (HoldState::Open | HoldState::Lapsed, Ok(())) => {
-                        Error::NotSoldYet { order: order.key.to_string() }
-                    }
-                    _ => excess,
-                }
-            })?;
-        }
-        (None, Some(sale)) => within_order(command, |item| {
-            let line = sale.lines.binary_search_by(|line| line.item.cmp(item));
-            line.map_or(0, |index| -sale.lines[index].change) - state.returned(&order, item)
-        })?,
-        (None, None) => return Err(Error::NotFound { subject: Subject::Order(order.key.into()) }),
-    }
-    each_line(command, |item, returned| {
-        let slot = state.find_row(command, item)?;
-        let restocked = if state.item(slot).deleted { 0 } else { returned };
-        Ok(Step { returned, ..Step::new(slot, restocked, 0) })
-    })
+/// What a sale or a hold has sold.
+struct Sold {
+    /// The units that have not come back.
+    left: Units,
+    terms: Terms,
+    /// The version that it gave to its limit's row.
+    limit_version: i64,
 }
 
-/// Refuses unless each line is within what the command's order has `left` of that item.
-pub fn within_order(command: &Command, left: impl Fn(&ItemKey) -> i64) -> Result<()> {
-    let excess = command.quantities().filter_map(|(item, wanted)| {
-        let available = left(item);
-        (wanted > available).then(|| Shortage { item: item.clone(), wanted, available })
-    });
-    let shortages: Vec<_> = excess.collect();
-    if shortages.is_empty() {
-        return Ok(());
+pub fn take_back(state: &mut RoundState, command: &Command) -> Result<Plan, Stop> {
+    let Sold { mut left, terms, limit_version } = sold(state, command)?;
+    if !terms.is_empty() {
+        // What has come back of a locked row is not known.
+        left.keys().try_for_each(|row| state.look(command, row).map(drop))?;
     }
-    Err(Error::ExceedsOrder { order: command.order_key().to_string(), shortages })
+    let left_of = |item: &ItemKey| left.get(item).copied().unwrap_or(0);
+    let mut rows = follow(command, &terms, left_of).map_err(|excess| {
+        let is_pending = |state| matches!(state, HoldState::Open | HoldState::Lapsed);
+        let fits_once_sold =
+            state.hold(command).filter(|it| is_pending(it.state)).is_some_and(|hold| {
+                follow(command, &terms, |item| left_of(item).saturating_add(hold.units(item)))
+                    .is_ok()
+            });
+        let order = command.order_key().to_string();
+        if fits_once_sold { Error::NotSoldYet { order } } else { excess }
+    })?;
+    if let Some(limit) = &terms.limit
+        && let Some(row) = state.look(command, &limit.row)?
+        && row.counted_version < limit_version
+    {
+        rows.iter().for_each(|(item, units)| *left.entry(item.clone()).or_default() -= units);
+        let counted = left.get(&limit.row).copied().unwrap_or(0);
+        let freed = (counted - limits::units_left(&terms, &left)).min(-row.stock);
+        rows.extend((freed > 0).then(|| (limit.row.clone(), freed)));
+    }
+
+    let lines = Lines::from_iter(rows);
+    state.claim(command, &lines)?;
+    let step = |(item, returned): &(ItemKey, i64)| {
+        let restocked = state.find_line(command, &terms, item).map_or(0, |_| *returned);
+        Ok(Step { returned: *returned, ..Step::new(state.find_row(command, item)?, restocked, 0) })
+    };
+    let steps = lines.iter().map(step).collect::<Result<_>>()?;
+    Ok(Plan { steps, terms, hold: None })
+}
+
+fn sold(state: &RoundState, command: &Command) -> Result<Sold> {
+    let order = TenantKey::new(&command.tenant, command.order_key());
+    let sale = state.key_record(&order.tenant, &order.key).filter(|it| it.kind == EntryKind::Sale);
+    let mut sold = match (state.hold(command), sale) {
+        (Some(hold), _) => Sold {
+            left: hold.rows.iter().map(|row| (row.item.clone(), row.confirmed)).collect(),
+            terms: hold.terms.clone(),
+            limit_version: hold
+                .rows
+                .iter()
+                .find(|it| it.item.is_limit())
+                .map_or(0, |it| it.version),
+        },
+        (None, Some(sale)) => Sold {
+            left: sale.recorded.changes().map(|(item, change)| (item, -change)).collect(),
+            terms: sale.terms,
+            limit_version: sale.recorded.limit.map_or(0, |line| line.version),
+        },
+        (None, None) => return Err(Error::NotFound { subject: Subject::Order(order.key.into()) }),
+    };
+    sold.left.iter_mut().for_each(|(item, units)| *units -= state.returned(&order, item));
+    Ok(sold)
 }

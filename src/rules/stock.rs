@@ -1,8 +1,9 @@
 //! The verbs that change an item's own counters.
 
-use super::plan::{Plan, Step};
+use super::order::{self, Order};
+use super::plan::{Plan, Step, Stop};
 use super::state::{RoundState, overflow};
-use super::{Command, ItemState};
+use super::{Command, ItemState, Terms, kits};
 use crate::{Error, ItemKey, Result, Shortage, Subject};
 
 /// What a line asks of an item: `wanted` units, out of `available`.
@@ -33,52 +34,77 @@ pub fn all_or_nothing<'l, L>(
 fn shift(
     state: &RoundState,
     command: &Command,
+    Order { lines, terms }: Order,
     step: fn(usize, i64) -> Step,
     available: fn(&ItemState) -> i64,
 ) -> Result<Plan> {
-    let steps = all_or_nothing(command.quantities(), |item, quantity| {
-        let step = step(state.find(command, item)?, quantity);
+    let steps = all_or_nothing(order::quantities(&lines), |item, quantity| {
+        let step = step(state.find_line(command, &terms, item)?, quantity);
         let demand = Demand { wanted: -step.stock, available: available(state.item(step.slot)) };
         Ok((step, demand))
-    });
-    steps.map(Plan::from)
+    })?;
+    Ok(Plan { steps, terms, hold: None })
 }
 
-pub fn take(state: &RoundState, command: &Command) -> Result<Plan> {
-    shift(state, command, |slot, units| Step::new(slot, -units, 0), ItemState::available)
+pub fn take<'a>(state: &mut RoundState<'_, 'a>, command: &'a Command) -> Result<Plan, Stop> {
+    let order = order::choose(state, command, None)?;
+    Ok(shift(
+        state,
+        command,
+        order,
+        |slot, units| Step::new(slot, -units, 0),
+        ItemState::available,
+    )?)
 }
 
 /// A write-off states a fact, so it may take held units. It cannot take units that are not there.
 pub fn adjust(state: &RoundState, command: &Command) -> Result<Plan> {
-    shift(state, command, Step::fact, ItemState::deliverable)
+    shift(state, command, Order::plain(command), Step::fact, ItemState::deliverable)
 }
 
 /// Only units on the shelf can travel, so the backorder limit does not count.
 pub fn transfer(state: &RoundState, command: &Command) -> Result<Plan> {
-    shift(state, command, |slot, change| Step::new(slot, change, 0), |item| item.free().max(0))
+    shift(
+        state,
+        command,
+        Order::plain(command),
+        |slot, change| Step::new(slot, change, 0),
+        |item| item.free().max(0),
+    )
 }
 
-pub fn create(state: &mut RoundState, command: &Command) -> Result<Plan> {
-    each_line(command, |item, stock| {
+pub fn create(state: &mut RoundState, command: &Command) -> Result<Plan, Stop> {
+    if let Some(kit) = kits::first_kit(state, command, command.intent.lines.iter().map(|it| &it.0))?
+    {
+        return Err(Error::AlreadyExists { subject: Subject::Item(kit) }.into());
+    }
+    let plan = each_line(command, |item, stock| {
         let slot = state.find_or_add(command, item);
         if !state.item(slot).deleted {
             return Err(Error::AlreadyExists { subject: Subject::Item(item.clone()) });
         }
         let change = difference(item, stock, state.item(slot).stock)?;
         Ok(Step { deleted: Some(false), counted: true, ..Step::fact(slot, change) })
-    })
+    });
+    Ok(plan?)
 }
 
+/// Deletes an item or a kit.
 pub fn delete(state: &RoundState, command: &Command) -> Result<Plan> {
-    each_line(command, |item, _| {
-        let slot = state.find(command, item)?;
-        let reserved = state.item(slot).held();
-        if reserved > 0 {
-            return Err(Error::ItemHeld { item: item.clone(), reserved });
-        }
-        let change = difference(item, 0, state.item(slot).stock)?;
-        Ok(Step { deleted: Some(true), backorder_limit: Some(0), ..Step::fact(slot, change) })
-    })
+    let (item, _) = &command.intent.lines[0];
+    let row = state.item(state.find_row(command, item)?);
+    let terms = row.recipe.as_ref().map_or_else(Terms::default, |it| kits::terms_of(item, it));
+    let slot = state.find_line(command, &terms, item)?;
+    if row.held() > 0 {
+        return Err(Error::ItemHeld { item: item.clone(), reserved: row.held() });
+    }
+    let step = Step {
+        deleted: Some(true),
+        recipe: Some(None),
+        backorder_limit: Some(0),
+        ..Step::fact(slot, difference(item, 0, row.stock)?)
+    };
+    Ok(Plan { steps: vec![step], terms, hold: None })
 }
 
 pub fn set_backorder_limit(state: &RoundState, command: &Command) -> Result<Plan> {

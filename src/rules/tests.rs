@@ -47,7 +47,7 @@ fn facts(stock: i64, backorder_limit: i64, cart: Cart) -> Facts {
         let rows = vec![HoldRow { item: "A".into(), held, confirmed, expires_at, version: 1 }];
         facts.holds.insert(
             TenantKey::new(&"".into(), &"cart".into()),
-            HoldRecord { state, closed_by: None, rows },
+            HoldRecord { rows, ..HoldRecord::empty(state) },
         );
     }
     facts
@@ -57,7 +57,7 @@ fn command(verb: Verb, units: Option<i64>, key: &str) -> Command {
     let names_order =
         units.is_none() || matches!(verb, Verb::Return | Verb::Resize | Verb::ConfirmPart(_));
     let lines = Vec::from_iter(units.map(|units| ("A".into(), units)));
-    let intent = Intent { verb, lines, order: names_order.then(|| "cart".into()) };
+    let intent = Intent { verb, lines, order: names_order.then(|| "cart".into()), options: None };
     let fingerprint = intent.fingerprint();
     Command { intent, fingerprint, tenant: "".into(), key: key.into(), reason: None, actor: None }
 }
@@ -129,8 +129,8 @@ fn each_verb_has_its_verdict_and_its_counters() {
         ((-10, 10, Absent), count(-8, -10), "done", (-8, 0)),
     ] {
         let command = command(verb, units, "key");
-        let (verdicts, changes) = decide(facts(before.0, before.1, before.2), &[&command]);
-        let item = changes.items[0].state;
+        let (verdicts, changes, _) = decide(&facts(before.0, before.1, before.2), &[&command]);
+        let item = &changes.items[0].state;
         let found = (summary(&verdicts[0]), (item.stock, item.reserved));
         assert_eq!(found, (expected.to_owned(), after), "{before:?}, {:?}", command.intent);
     }
@@ -149,7 +149,7 @@ fn each_command_of_a_round_sees_those_before_it() {
         (late(), None, "again", "HoldClosed"),
     ];
     let commands = table.clone().map(|(verb, units, key, _)| command(verb, units, key));
-    let (verdicts, changes) = decide(facts(5, 0, Cart::Lapsed), &commands.each_ref());
+    let (verdicts, changes, _) = decide(&facts(5, 0, Cart::Lapsed), &commands.each_ref());
     assert_eq!(Vec::from_iter(verdicts.iter().map(summary)), table.map(|row| row.3));
     let entries = changes
         .entries
@@ -173,7 +173,7 @@ fn a_command_whose_facts_are_missing_changes_nothing() {
         [(locked, Verb::Release, None, "blocked"), (unaudited, Verb::Repair, Some(0), "unfinished")]
     {
         let command = command(verb, units, "key");
-        let (verdicts, changes) = decide(facts, &[&command]);
+        let (verdicts, changes, _) = decide(&facts, &[&command]);
         assert_eq!((summary(&verdicts[0]).as_str(), changes.is_empty()), (expected, true));
     }
 }
@@ -184,7 +184,7 @@ fn a_confirm_waits_behind_its_reserve() {
     facts.locked.extend(facts.items.drain().map(|(name, _)| name));
     let reserve = command(Verb::Reserve(HOUR), Some(1), "cart");
     let confirm = command(Verb::Confirm { late: false }, None, "payment");
-    let (verdicts, _) = decide(facts, &[&reserve, &confirm]);
+    let (verdicts, ..) = decide(&facts, &[&reserve, &confirm]);
     assert_eq!(Vec::from_iter(verdicts.iter().map(summary)), ["blocked"; 2]);
 }
 
@@ -201,10 +201,11 @@ fn only_a_fact_may_raise_the_shortfall() {
         (5, Step::fact(0, -4), true),
     ] {
         let command = command(Verb::Take, Some(1), "key");
-        let mut state = RoundState::new(facts(stock, 0, Cart::Open), 1);
+        let facts = facts(stock, 0, Cart::Open);
+        let mut state = RoundState::new(&facts, 1);
         let outcome = state.carry_out(&command, vec![step].into());
         assert_eq!(outcome.is_ok(), is_allowed, "{outcome:?}");
-        assert_eq!(state.into_changes().is_empty(), !is_allowed);
+        assert_eq!(state.finish().0.is_empty(), !is_allowed);
     }
 }
 

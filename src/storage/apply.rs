@@ -4,7 +4,7 @@ use foldhash::HashMap;
 
 use super::feed::pending::{self, Pending};
 use super::items::{self, name_values};
-use super::{checkpoints, holds, ledger, returns};
+use super::{checkpoints, holds, kits, ledger, returns};
 use crate::db::batch::{self, Values};
 use crate::db::{Dialect, Fault, Lock, Origin, Session, Statement, Wait};
 use crate::rules::{Changes, ItemChange, ItemState};
@@ -65,7 +65,7 @@ const COUNTERS: usize = 4;
 fn seen_values(item: &ItemChange) -> Values<'_, 10> {
     let ItemState {
         id, version, stock, reserved, backorder_limit, deleted, lapsed_through, ..
-    } = item.seen.unwrap_or_default();
+    } = item.seen.clone().unwrap_or_default();
     let [tenant, sku, location] = name_values(&item.name);
     let numbers = [id, version, stock, reserved, backorder_limit].map(Into::into);
     concat(numbers, [deleted.into(), tenant, sku, location, lapsed_through.into()])
@@ -77,7 +77,7 @@ fn state_values(state: &ItemState) -> Values<'static, 8> {
         state.stock.into(),
         state.reserved.into(),
         // The constraint counts the lapsed units that are not settled yet as reserved.
-        ItemState { lapsed: 0, ..*state }.shortfall().into(),
+        ItemState { lapsed: 0, recipe: None, ..*state }.shortfall().into(),
         state.backorder_limit.into(),
         state.counted_version.into(),
         state.lapsed_through.into(),
@@ -119,8 +119,8 @@ pub async fn apply(
     insert_items(session, changes).await?;
     let (dialect, changes) = (session.dialect(), &*changes);
     let updated: Vec<_> = changes.changed_items().filter(|item| item.seen.is_some()).collect();
-    let mut inserts = ledger::inserts(dialect, changes, attempt);
-    let pending = Pending::of(changes);
+    let (lists, pending) = (ledger::lists(changes), Pending::of(changes));
+    let mut inserts = ledger::inserts(dialect, changes, &lists, attempt);
     inserts.extend(pending::inserts(dialect, &pending));
     if dialect.writes_in_one_statement() && !updated.is_empty() {
         match session.execute(&update_and_insert(dialect, &updated, inserts, write)).await {
@@ -143,6 +143,7 @@ pub async fn apply(
             session.execute(insert).await?;
         }
     }
+    kits::write(session, changes).await?;
     holds::write(session, changes).await?;
     returns::write(session, changes).await?;
     checkpoints::write(session, &changes.checkpoints).await
@@ -215,7 +216,7 @@ fn update_and_insert<'a>(
 }
 
 fn has_holds(item: &ItemChange) -> bool {
-    item.seen.is_some_and(|it| it.reserved > 0)
+    item.seen.as_ref().is_some_and(|it| it.reserved > 0)
 }
 
 /// The table `c` of the changes.
@@ -233,7 +234,7 @@ impl<'a> ChangedRows<'a> {
         let is_longest = dialect == Dialect::Mysql && items.len() == 1;
         let keeps_the_rest = |item: &&ItemChange| {
             let (before, after) =
-                (state_values(&item.seen.unwrap_or_default()), state_values(&item.state));
+                (state_values(&item.seen.clone().unwrap_or_default()), state_values(&item.state));
             let checks_lapses = write != WriteMode::Locked && has_holds(item);
             before[COUNTERS..] == after[COUNTERS..] && !checks_lapses
         };

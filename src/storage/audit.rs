@@ -38,7 +38,7 @@ pub(super) async fn for_repair(
 ) -> Result<(), Fault> {
     let (mut budget, mut findings, mut short) = (ENTRIES_PER_ROUND, HashMap::default(), Vec::new());
     let items: Vec<_> =
-        names.iter().filter_map(|name| Some((name, *facts.items.get(name)?))).collect();
+        names.iter().filter_map(|name| Some((name, facts.items.get(name)?.clone()))).collect();
     for (_, item) in &items {
         let may_be_long = item.version >= LONG_LEDGER;
         let most = budget.max(LONG_LEDGER);
@@ -150,7 +150,8 @@ async fn examine(
              {last} - i.since - (SELECT COUNT(*) {entries} AND l.version >= i.since)
                  + CASE WHEN i.since = i.checked_version THEN i.checked_gaps ELSE 1 END
          FROM (
-             SELECT i.*, (
+             SELECT i.id, i.sku, i.location, i.version, i.stock, i.reserved, i.lapsed_through,
+                 i.checked_version, i.checked_stock, i.checked_gaps, (
                  SELECT COALESCE(MAX(CASE WHEN l.kind = 'correction' THEN l.version END),
                      NULLIF(i.checked_version, 0), MIN(l.version), 1)
                  {entries}) AS since

@@ -5,6 +5,7 @@ use diesel::QueryResult;
 use foldhash::HashMap;
 
 use super::items::{self, read_key};
+use super::json;
 use crate::HoldState;
 use crate::db::batch::{self, Lookup, Values};
 use crate::db::{Fault, Lock, Row, Session, Statement, Value, unreadable};
@@ -58,7 +59,7 @@ async fn select<const N: usize>(
     let (index, join) = (dialect.force_index("PRIMARY"), items::join(dialect, "h.item_id"));
     let lookup = Lookup {
         select: "h.order_key, h.tenant, i.sku, i.location, i.id, i.version, h.held, h.confirmed, \
-                 h.expires_at, h.version, h.state, h.closed_by, i.lapsed_through",
+                 h.expires_at, h.version, h.state, h.closed_by, h.terms, i.lapsed_through",
         from: &format!("stockroom_holds h {index} {join}"),
         columns,
         lock,
@@ -88,10 +89,16 @@ impl Holds {
             version: row.int()?,
         };
         let (state, closed_by) = (parse_state(&row.text()?)?, row.nullable_text()?.map(Into::into));
-        let (lapsed_through, now) = (row.time()?, row.time()?);
+        let (terms, lapsed_through, now) = (json::read_terms(row)?, row.time()?, row.time()?);
         self.now = self.now.max(if hold_row.held > 0 { now.max(lapsed_through) } else { now });
-        let hold = HoldRecord { state, closed_by, rows: Vec::new() };
-        self.records.entry(order).or_insert(hold).rows.push(hold_row);
+        let hold = self
+            .records
+            .entry(order)
+            .or_insert(HoldRecord { closed_by, ..HoldRecord::empty(state) });
+        hold.rows.push(hold_row);
+        if let Some(terms) = terms {
+            hold.terms = terms;
+        }
         Ok(())
     }
 }
@@ -148,7 +155,7 @@ pub async fn due(
 
 /// The guards on the holds' items have passed, so these rows need none of their own.
 pub(super) async fn write(session: &mut dyn Session, changes: &Changes<'_>) -> Result<(), Fault> {
-    const COLUMNS: [&str; 9] = [
+    const COLUMNS: [&str; 10] = [
         "order_key",
         "tenant",
         "item_id",
@@ -158,9 +165,10 @@ pub(super) async fn write(session: &mut dyn Session, changes: &Changes<'_>) -> R
         "version",
         "state",
         "closed_by",
+        "terms",
     ];
     for item in &changes.items {
-        if let Some((seen, until)) = item.seen.zip(item.rewound_from())
+        if let Some((seen, until)) = item.seen.as_ref().zip(item.rewound_from())
             && item.is_changed()
         {
             let sql = "UPDATE stockroom_holds SET expires_at = ?
@@ -170,7 +178,10 @@ pub(super) async fn write(session: &mut dyn Session, changes: &Changes<'_>) -> R
         }
     }
     let mut rows = Vec::new();
-    for (order, hold, slots) in &changes.holds {
+    let terms: Vec<_> = changes.holds.iter().map(|(_, hold, _)| json::terms(&hold.terms)).collect();
+    for ((order, hold, slots), terms) in changes.holds.iter().zip(&terms) {
+        // Only the first row has them.
+        let mut terms = terms.as_deref();
         rows.extend(hold.rows.iter().zip(slots).map(|(row, slot)| {
             [
                 order.key.as_str().into(),
@@ -182,6 +193,7 @@ pub(super) async fn write(session: &mut dyn Session, changes: &Changes<'_>) -> R
                 row.version.into(),
                 hold.state.as_str().into(),
                 hold.closed_by.as_deref().into(),
+                terms.take().into(),
             ]
         }));
     }

@@ -4,6 +4,7 @@ use chrono::{DateTime, Utc};
 use diesel::QueryResult;
 use foldhash::HashMap;
 
+use super::json;
 use crate::db::batch::{self, Lookup, Values};
 use crate::db::{Dialect, Fault, Lock, Row, Session, Statement, Value};
 use crate::rules::{ItemState, TenantItem};
@@ -15,7 +16,7 @@ pub(super) const NAME: &str = "i.tenant, i.sku, i.location";
 
 /// The columns that [`read_state`] expects before the clock.
 pub(super) const STATE: &str = "i.id, i.version, i.stock, i.reserved, i.backorder_limit, \
-    i.deleted, i.last_count_version, i.lapsed_through";
+    i.deleted, i.last_count_version, i.lapsed_through, i.recipe";
 
 pub(super) fn read_state(row: &mut dyn Row) -> QueryResult<ItemState> {
     Ok(ItemState {
@@ -27,6 +28,7 @@ pub(super) fn read_state(row: &mut dyn Row) -> QueryResult<ItemState> {
         deleted: row.flag()?,
         counted_version: row.int()?,
         lapsed_through: row.time()?,
+        recipe: json::read_recipe(row)?,
         read_at: row.time()?,
         lapsed: 0,
     })
@@ -147,7 +149,7 @@ pub(super) fn page_clause<'a>(tenant: &'a str, listing: &'a Listing) -> Statemen
     );
     if let Some(location) = &listing.location {
         clause.sql += " AND i.location = ?";
-        clause.values.push(location.as_deref().unwrap_or_default().into());
+        clause.values.push(location.name().unwrap_or_default().into());
     }
     clause.sql += " ORDER BY i.sku, i.location LIMIT ?";
     clause.values.push((listing.size + 1).into());

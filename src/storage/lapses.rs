@@ -6,8 +6,8 @@ use foldhash::HashMap;
 use super::Memory;
 use super::items::{self, Found, NAME, STATE, read_found, read_state};
 use crate::Listing;
-use crate::db::batch::{self, Values};
-use crate::db::{Dialect, Fault, Lock, Row, Session, Statement};
+use crate::db::batch::{self, Lookup, Values};
+use crate::db::{Dialect, Fault, Lock, Row, Session, Statement, Value};
 use crate::rules::{ItemState, TenantItem};
 
 /// An item of up to this version has few holds, so its own query can add them up. For the others
@@ -57,6 +57,28 @@ pub async fn items(
     count_the_rest(session, rows, memory).await
 }
 
+/// The rows of the SKUs of `names` at all locations, tombstones included. No SKU may be there twice.
+pub async fn at_all_locations(
+    session: &mut dyn Session,
+    names: &[TenantItem],
+    memory: &Memory,
+) -> Result<Vec<Found>, Fault> {
+    let dialect = session.dialect();
+    let lookup = Lookup {
+        select: &counted_columns(dialect),
+        from: &format!("stockroom_items i {}", dialect.force_index("stockroom_items_name")),
+        columns: ["i.tenant", "i.sku"],
+        lock: Lock::None,
+        with_time: false,
+        is_frequent: false,
+    };
+    let skus = names.iter().map(|name| [name.tenant.as_str(), name.item.sku()].map(Value::from));
+    let mut rows = Vec::new();
+    let mut add = |row: &mut dyn Row| read_counted(row).map(|row| rows.push(row));
+    lookup.run(session, &Vec::from_iter(skus), &mut add).await?;
+    count_the_rest(session, rows, memory).await
+}
+
 /// A page of the items that exist, and one more.
 pub async fn page(
     session: &mut dyn Session,
@@ -67,8 +89,10 @@ pub async fn page(
     let dialect = session.dialect();
     let (columns, index) = (counted_columns(dialect), dialect.force_index("stockroom_items_name"));
     let mut page = items::page_clause(tenant, listing);
+    // The bound on the SKU takes the scan past the rows of the limits.
     page.sql = format!(
-        "SELECT {columns} FROM stockroom_items i {index} WHERE NOT i.deleted AND {}",
+        "SELECT {columns} FROM stockroom_items i {index}
+         WHERE i.sku > '' AND NOT i.deleted AND {}",
         page.sql
     );
     let rows = session.collect(&page, read_counted).await?;
@@ -110,7 +134,7 @@ async fn count_the_rest(
             earlier => {
                 state.lapsed += earlier.map_or(0, |it| it.lapsed);
                 if state.lapsed >= MANY_LAPSES {
-                    memory.lapses.insert(state.id, *state);
+                    memory.lapses.insert(state.id, state.clone());
                 }
             }
         }

@@ -7,12 +7,13 @@ use smol_str::SmolStr;
 
 use super::holds::key_values;
 use super::items::{self, read_key};
+use super::json;
 use crate::db::batch::{self, Lookup, Values};
 use crate::db::{Dialect, Fault, Lock, OnRow, Row, Session, Statement, Value};
 use crate::rules::{Changes, EntryId, ItemState, KeyRecord, NewEntry, TenantItem, TenantKey};
 use crate::{Entry, EntryKind, History, ItemKey};
 
-const COLUMNS: [&str; 17] = [
+const COLUMNS: [&str; 19] = [
     "item_id",
     "version",
     "stock_change",
@@ -30,19 +31,30 @@ const COLUMNS: [&str; 17] = [
     "order_key",
     "reason",
     "actor",
+    "terms",
+    "kits",
 ];
 
 /// The columns from this one on have a blank default.
 const FIRST_OPTIONAL: usize = 8;
 
+/// An entry's `terms` and `kits`.
+pub(super) type Lists = [Option<String>; 2];
+
+pub(super) fn lists(changes: &Changes) -> Vec<Lists> {
+    let lists = |it: &NewEntry| [it.terms.as_deref().and_then(json::terms), json::kits(&it.kits)];
+    changes.entries.iter().map(lists).collect()
+}
+
 /// The statements that append the round's entries. PostgreSQL needs only one.
 pub(super) fn inserts<'a>(
     dialect: Dialect,
     changes: &'a Changes,
+    lists: &'a [Lists],
     attempt: i64,
 ) -> Vec<Statement<'a>> {
     let mut rows: Vec<_> =
-        changes.entries.iter().map(|entry| values(changes, entry, attempt)).collect();
+        changes.entries.iter().zip(lists).map(|entry| values(changes, entry, attempt)).collect();
     // Binding values is much of an order's cost, so columns that are blank throughout are left out.
     // A single row on MySQL has them all: each other set would be one more cached statement.
     let (mut columns, mut width) = (COLUMNS, COLUMNS.len());
@@ -60,7 +72,11 @@ pub(super) fn inserts<'a>(
     batch::batches(dialect, &rows).into_iter().map(insert).collect()
 }
 
-fn values<'a>(changes: &'a Changes, entry: &'a NewEntry, attempt: i64) -> Values<'a, 17> {
+fn values<'a>(
+    changes: &'a Changes,
+    (entry, [terms, kits]): (&'a NewEntry, &'a Lists),
+    attempt: i64,
+) -> Values<'a, 19> {
     let (item, (key, fingerprint)) = (&changes.items[entry.slot], entry.key.unzip());
     [
         item.state.id.into(),
@@ -80,6 +96,8 @@ fn values<'a>(changes: &'a Changes, entry: &'a NewEntry, attempt: i64) -> Values
         entry.order.into(),
         entry.reason.into(),
         entry.actor.into(),
+        terms.as_deref().into(),
+        kits.as_deref().into(),
     ]
 }
 
@@ -98,7 +116,7 @@ pub async fn has_attempt(
 
 /// The columns that [`read_entry`] expects.
 pub(super) const ENTRY: &str = "l.version, l.kind, l.stock_change, l.stock, l.reserved_change, l.reserved, \
-    l.backorder_limit, l.request_key, l.order_key, l.reason, l.actor, l.recorded_at";
+    l.backorder_limit, l.request_key, l.order_key, l.kits, l.reason, l.actor, l.recorded_at";
 
 pub(super) fn read_entry(item: ItemKey, row: &mut dyn Row) -> QueryResult<Entry> {
     Ok(Entry {
@@ -112,13 +130,15 @@ pub(super) fn read_entry(item: ItemKey, row: &mut dyn Row) -> QueryResult<Entry>
         backorder_limit: row.int()?,
         key: row.nullable_text()?,
         order: row.nullable_text()?,
+        kits: json::read_kits(row)?,
         reason: row.nullable_text()?,
         actor: row.nullable_text()?,
         at: row.time()?,
     })
 }
 
-/// Each row is an item's key, an [`ENTRY`], the tenant, the fingerprint and the attempt.
+/// Each row is an item's key, an [`ENTRY`], the tenant, the fingerprint, the attempt and the
+/// terms.
 async fn by_key(
     session: &mut dyn Session,
     keys: &[TenantKey],
@@ -129,7 +149,7 @@ async fn by_key(
     let (index, join) =
         (dialect.force_index("stockroom_ledger_key"), items::join(dialect, "l.item_id"));
     let lookup = Lookup {
-        select: &format!("i.sku, i.location, {ENTRY}, l.tenant, l.fingerprint, l.attempt"),
+        select: &format!("i.sku, i.location, {ENTRY}, l.tenant, l.fingerprint, l.attempt, l.terms"),
         from: &format!("stockroom_ledger l {index} {join}"),
         columns: ["l.request_key", "l.tenant"],
         lock,
@@ -152,15 +172,18 @@ pub(super) async fn records(
     }
     let mut add = |row: &mut dyn Row| {
         let entry = read_entry(read_key(row)?, row)?;
-        let name =
-            TenantKey { key: entry.key.unwrap_or_default().into(), tenant: row.text()?.into() };
+        let name = TenantKey {
+            key: entry.key.as_deref().unwrap_or_default().into(),
+            tenant: row.text()?.into(),
+        };
         let record = KeyRecord {
             key: name.key.clone(),
             kind: entry.kind,
             fingerprint: row.nullable_bytes()?.unwrap_or_default().try_into().unwrap_or_default(),
             // Entries from before the column was added have none.
             attempt: row.nullable_int()?.or(Some(0)),
-            lines: Vec::new(),
+            recorded: Default::default(),
+            terms: Default::default(),
         };
         let after = ItemState {
             version: entry.version,
@@ -169,12 +192,24 @@ pub(super) async fn records(
             backorder_limit: entry.backorder_limit,
             ..ItemState::default()
         };
-        records.entry(name).or_insert(record).lines.push(after.to_line(entry.item, entry.change));
+        let record = records.entry(name).or_insert(record);
+        if entry.is_of_item() {
+            record.kind = entry.kind;
+        }
+        if let Some(terms) = json::read_terms(row)? {
+            record.terms = terms;
+        }
+        record.recorded.push(
+            entry.kind,
+            after.to_line(entry.item, entry.change),
+            entry.reserved_change,
+        );
         Ok(())
     };
     by_key(session, keys, lock, &mut add).await?;
     for record in records.values_mut() {
-        record.lines.sort_by(|a, b| a.item.cmp(&b.item));
+        record.recorded.lines.sort_by(|a, b| a.item.cmp(&b.item));
+        record.recorded.kits.sort_by(|a, b| a.kit.cmp(&b.kit));
     }
     Ok(records)
 }
@@ -210,6 +245,7 @@ pub async fn order(session: &mut dyn Session, key: &TenantKey) -> Result<Vec<Ent
     let mut add =
         |row: &mut dyn Row| read_entry(read_key(row)?, row).map(|entry| entries.push(entry));
     by_key(session, std::slice::from_ref(key), Lock::None, &mut add).await?;
+    entries.retain(Entry::is_of_item);
     entries.sort_by(|a, b| a.item.cmp(&b.item));
     Ok(entries)
 }

@@ -10,10 +10,10 @@ use super::view::without;
 use super::{View, audit, lapses, ledger, probe};
 use crate::HoldState;
 use crate::db::{Dialect, Fault, Lock, RowId, Scope};
-use crate::rules::{Facts, HoldNeed, HoldRecord, Needs, TenantItem, TenantKey};
+use crate::rules::{Facts, HoldNeed, HoldRecord, Missing, Needs, TenantItem, TenantKey};
 
-/// How often to start again when a hold has gained an item while we were locking its others.
-const PASSES: usize = 3;
+/// How often to start again when an order turns out to have more rows than those that we locked.
+const PASSES: usize = 4;
 
 /// Which of the items' rows to lock.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,47 +34,177 @@ pub struct ReadPlan {
     pub keys: bool,
 }
 
-impl ReadPlan {
-    /// Whether remembered items will do, as the commit checks everything.
-    pub fn trusts_memory(self) -> bool {
-        self.locking == Locking::None && !self.keys
-    }
+/// Gathers a round's facts: first what its needs name, and then what the rules find missing.
+pub struct Loader<'l> {
+    view: View<'l>,
+    needs: &'l [Needs<'l>],
+    plan: ReadPlan,
+    /// Rows to lock beside those that the needs name.
+    further: Vec<TenantItem>,
+    /// Rows to lock if they are free.
+    optional: Vec<TenantItem>,
+    /// Whether rows have been read since the keys were.
+    has_old_keys: bool,
+    pub facts: Facts,
 }
 
-pub async fn load(
-    view: &mut View<'_>,
-    needs: &[Needs<'_>],
-    plan: ReadPlan,
-) -> Result<Facts, Fault> {
-    if view.scope == Some(Scope::Savepoint) && !view.session.dialect().has_row_locks() {
-        items::lock_database(view.session).await?;
+impl<'l> Loader<'l> {
+    /// `awaited` are rows that the calls have found locked, and now wait for.
+    pub async fn start(
+        view: View<'l>,
+        needs: &'l [Needs<'l>],
+        plan: ReadPlan,
+        mut awaited: Vec<TenantItem>,
+    ) -> Result<Self, Fault> {
+        if view.scope == Some(Scope::Savepoint) && !view.session.dialect().has_row_locks() {
+            items::lock_database(view.session).await?;
+        }
+        awaited.extend(needs.iter().flat_map(|needs| view.memory.recipes.likely_rows(*needs)));
+        let (optional, facts) = Default::default();
+        let mut loader =
+            Self { view, needs, plan, further: awaited, optional, has_old_keys: false, facts };
+        loader.load().await?;
+        let skus = needs.iter().filter(|needs| needs.all_locations).flat_map(|needs| needs.items());
+        loader.preview(&[], &distinct(skus)).await?;
+        Ok(loader)
     }
-    let orders = distinct(needs.iter().filter_map(|needs| needs.order()));
-    let mut holds = view.guess_holds(&orders).await?;
-    for _ in 0..PASSES {
-        let named = needs.iter().flat_map(|needs| needs.items());
-        let names = distinct(named.chain(holds.items.keys().cloned()));
-        let mut facts = read_items(view, &names, plan).await?;
-        read_keys(view, needs, plan, &mut facts).await?;
 
-        let is_new = |order| facts.keys.contains_key(order) && !holds.records.contains_key(order);
-        // Pruning changes no version, so a hold that has ended may have gone before we had its
-        // rows.
-        let may_be_pruned = holds.records.values().any(|hold| hold.state != HoldState::Open);
-        if view.may_be_stale()
-            || may_be_pruned
-            || !agree(&holds, &facts)
-            || orders.iter().any(is_new)
-        {
-            holds = view.holds(&orders).await?;
+    /// Adds what is `missing`, and says whether the facts have changed.
+    pub async fn add(&mut self, missing: Missing) -> Result<bool, Fault> {
+        let Missing { unread, chosen, chosen_if_free } = missing;
+        if !unread.is_empty() {
+            self.preview(&distinct(unread.into_iter()), &[]).await?;
+            return Ok(true);
         }
-        if agree(&holds, &facts) {
-            facts.holds = holds.records;
-            read_the_rest(view, needs, &names, &mut facts).await?;
-            return Ok(facts);
+        // Without locks, the version guard protects a choice.
+        let has_chosen =
+            self.plan.locking != Locking::None && chosen.len() + chosen_if_free.len() > 0;
+        if has_chosen {
+            self.further.extend(chosen);
+            self.optional.extend(chosen_if_free);
+        } else if !self.has_new_keys().await? {
+            return Ok(false);
         }
+        self.load().await.map(|()| true)
     }
-    Err(Fault::conflict())
+
+    async fn preview(&mut self, names: &[TenantItem], skus: &[TenantItem]) -> Result<(), Fault> {
+        if names.is_empty() && skus.is_empty() {
+            return Ok(());
+        }
+        let (rows, facts) = (self.view.preview(names, skus).await?, &mut self.facts);
+        self.view.memory.recipes.learn(&rows);
+        facts.now = rows.iter().map(|(_, row)| row.read_at).fold(facts.now, Ord::max);
+        facts.previews.extend(names.iter().map(|name| (name.clone(), None)));
+        facts.previews.extend(rows.into_iter().map(|(name, row)| (name, Some(row))));
+        self.has_old_keys = self.plan.keys;
+        Ok(())
+    }
+
+    /// Whether a request's key has been used since the keys were read, before the last rows.
+    async fn has_new_keys(&mut self) -> Result<bool, Fault> {
+        if !std::mem::take(&mut self.has_old_keys) {
+            return Ok(false);
+        }
+        let keys = self.needs.iter().map(|needs| needs.key());
+        let unused = distinct(keys.filter(|key| !self.facts.keys.contains_key(key)));
+        Ok(!self.view.keys(&unused).await?.is_empty())
+    }
+
+    /// Reads everything anew but the previews.
+    async fn load(&mut self) -> Result<(), Fault> {
+        let (needs, plan) = (self.needs, self.plan);
+        let orders = distinct(needs.iter().filter_map(|needs| needs.order()));
+        let mut holds = self.view.guess_holds(&orders).await?;
+        for _ in 0..PASSES {
+            let named = needs.iter().flat_map(|needs| needs.items());
+            let names = distinct(named.chain(holds.items.keys().chain(&self.further).cloned()));
+            let mut facts = self.read_items(&names).await?;
+            let view = &mut self.view;
+            read_keys(view, needs, plan, &mut facts).await?;
+
+            let sold = needs.iter().flat_map(|needs| sold_rows(*needs, &facts));
+            let unnamed: Vec<_> = sold.filter(|name| names.binary_search(name).is_err()).collect();
+            if !unnamed.is_empty() {
+                self.further.extend(unnamed);
+                continue;
+            }
+            let is_new =
+                |order| facts.keys.contains_key(order) && !holds.records.contains_key(order);
+            // Pruning changes no version, so a hold that has ended may have gone before we had its
+            // rows.
+            let may_be_pruned = holds.records.values().any(|hold| hold.state != HoldState::Open);
+            if view.may_be_stale()
+                || may_be_pruned
+                || !agree(&holds, &facts)
+                || orders.iter().any(is_new)
+            {
+                holds = view.holds(&orders).await?;
+            }
+            if agree(&holds, &facts) {
+                facts.holds = holds.records;
+                facts.keep_lapses();
+                read_the_rest(view, needs, &names, &mut facts).await?;
+                self.keep(facts, names);
+                return Ok(());
+            }
+        }
+        Err(Fault::conflict())
+    }
+
+    /// Replaces the facts by those read for `names`, and keeps the previews of other rows.
+    fn keep(&mut self, mut facts: Facts, names: Vec<TenantItem>) {
+        facts.previews = std::mem::take(&mut self.facts.previews);
+        facts.now = facts.now.max(self.facts.now);
+        if facts.items.len() < names.len() + self.optional.len() {
+            let all = names.into_iter().chain(self.optional.iter().cloned());
+            let absent =
+                all.filter(|name| !facts.items.contains_key(name) && !facts.locked.contains(name));
+            facts.previews.extend(absent.map(|name| (name, None)));
+        }
+        (self.facts, self.has_old_keys) = (facts, false);
+    }
+
+    async fn read_items(&mut self, names: &[TenantItem]) -> Result<Facts, Fault> {
+        let (view, plan, mut facts) = (&mut self.view, self.plan, Facts::default());
+        facts.items.reserve(names.len());
+        let found = if plan.locking == Locking::None {
+            // The commit checks the rows that it changes, but not those that a choice passes over.
+            let trusts_memory = !plan.keys && !self.needs.iter().any(|needs| needs.chooses());
+            // Only PostgreSQL's write can check that no hold has lapsed since.
+            let checks_lapses = view.session.dialect().writes_in_one_statement();
+            let recall = |name| {
+                let state = trusts_memory.then(|| view.memory.states.get(name))??;
+                (checks_lapses || state.reserved == 0).then_some(state)
+            };
+            let mut unknown = Vec::new();
+            for name in names {
+                match recall(name) {
+                    Some(state) => drop(facts.items.insert(name.clone(), state)),
+                    None => unknown.push(name.clone()),
+                }
+            }
+            lapses::items(view.session, &unknown, view.memory).await?
+        } else {
+            let mut found = lock_items(view, names, plan.locking, &mut facts).await?;
+            let optional = self.optional.iter().filter(|name| names.binary_search(name).is_err());
+            found.extend(
+                lock_items(view, &distinct(optional.cloned()), Locking::Free, &mut facts).await?,
+            );
+            // A hold's time starts, and runs out, by the clock as it was after the last wait.
+            let now = found.iter().map(|(_, row)| row.read_at).max().unwrap_or_default();
+            found.iter_mut().for_each(|(_, row)| row.read_at = now);
+            facts.now = now;
+            if plan.keys {
+                view.check_not_lagging(&found)?;
+            }
+            view.count_lapses(&mut found).await?;
+            found
+        };
+        view.memory.recipes.learn(&found);
+        facts.items.extend(found);
+        Ok(facts)
+    }
 }
 
 fn distinct<T: Ord>(values: impl Iterator<Item = T>) -> Vec<T> {
@@ -92,42 +222,18 @@ fn agree(holds: &Holds, facts: &Facts) -> bool {
     })
 }
 
-async fn read_items(
-    view: &mut View<'_>,
-    names: &[TenantItem],
-    plan: ReadPlan,
-) -> Result<Facts, Fault> {
-    let mut facts = Facts::default();
-    facts.items.reserve(names.len());
-    let found = if plan.locking == Locking::None {
-        // Only PostgreSQL's write can check that no hold has lapsed since.
-        let checks_lapses = view.session.dialect().writes_in_one_statement();
-        let recall = |name| {
-            let state = plan.trusts_memory().then(|| view.memory.states.get(name))??;
-            (checks_lapses || state.reserved == 0).then_some(state)
-        };
-        let mut unknown = Vec::new();
-        for name in names {
-            match recall(name) {
-                Some(state) => drop(facts.items.insert(name.clone(), state)),
-                None => unknown.push(name.clone()),
-            }
+/// The rows of the order that a return acts on, if its terms may lead it to any of them.
+fn sold_rows(needs: Needs, facts: &Facts) -> Vec<TenantItem> {
+    let Some(order) = needs.order().filter(|_| needs.returns) else { return Vec::new() };
+    match (facts.holds.get(&order), facts.keys.get(&order)) {
+        (Some(hold), _) if !hold.terms.is_empty() => {
+            hold.rows.iter().map(|row| order.item(&row.item)).collect()
         }
-        lapses::items(view.session, &unknown, view.memory).await?
-    } else {
-        let mut found = lock_items(view, names, plan.locking, &mut facts).await?;
-        // A hold's time starts, and runs out, by the clock as it was after the last wait.
-        let now = found.iter().map(|(_, row)| row.read_at).max().unwrap_or_default();
-        found.iter_mut().for_each(|(_, row)| row.read_at = now);
-        facts.now = now;
-        if plan.keys {
-            view.check_not_lagging(&found)?;
+        (None, Some(sale)) if !sale.terms.is_empty() => {
+            sale.recorded.changes().map(|(item, _)| order.item(&item)).collect()
         }
-        view.count_lapses(&mut found).await?;
-        found
-    };
-    facts.items.extend(found);
-    Ok(facts)
+        _ => Vec::new(),
+    }
 }
 
 /// Gives the rows that are ours to use, and notes in `facts` those that others have locked.
@@ -153,7 +259,7 @@ async fn lock_items(
     if rest == Lock::Skip && found.len() < names.len() && view.session.dialect().has_row_locks() {
         // A row that was left out is either locked or absent.
         let locked = items::rows(view.session, &without(names, &mut found), Lock::None).await?;
-        facts.locked = locked.into_iter().map(|(name, _)| name).collect();
+        facts.locked.extend(locked.into_iter().map(|(name, _)| name));
     }
     Ok(found)
 }
@@ -192,8 +298,10 @@ async fn read_the_rest(
     let (mut returned_lines, mut audited) = (Vec::new(), Vec::new());
     for needs in needs {
         if let Some(order) = needs.order().filter(|_| needs.returns) {
-            let ids =
-                needs.items().filter_map(|name| Some((facts.items.get(&name)?.id, name.item)));
+            let ids = needs
+                .items()
+                .chain(sold_rows(*needs, facts))
+                .filter_map(|name| Some((facts.items.get(&name)?.id, name.item)));
             returned_lines
                 .extend(ids.map(|(id, item)| ((id, order.key.clone()), (order.clone(), item))));
         }
@@ -213,7 +321,7 @@ async fn read_the_rest(
     if creates_and_holds && facts.items.is_empty() {
         facts.now = items::now(view.session).await?;
     }
-    // A creation needs no such check, as its own insert will meet the newer row.
+    // A creation or a new limit needs no such check, as its own insert will meet the newer row.
     if view.scope == Some(Scope::Savepoint)
         && view.session.dialect() == Dialect::Postgres
         && !needs.iter().all(|needs| needs.creates)
@@ -221,8 +329,11 @@ async fn read_the_rest(
         let acted_on = needs.iter().filter(|needs| needs.hold == HoldNeed::Existing);
         let mut orders = distinct(acted_on.filter_map(|needs| needs.order()));
         orders.retain(|order| !facts.holds.contains_key(order) && !facts.keys.contains_key(order));
-        let is_absent =
-            |name: &&TenantItem| !facts.items.contains_key(*name) && !facts.locked.contains(*name);
+        let is_absent = |name: &&TenantItem| {
+            !name.item.is_limit()
+                && !facts.items.contains_key(*name)
+                && !facts.locked.contains(*name)
+        };
         probe::absences(view.session, &Vec::from_iter(names.iter().filter(is_absent)), &orders)
             .await?;
     }

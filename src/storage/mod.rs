@@ -1,4 +1,4 @@
-//! The SQL of Stockroom's tables: [`load`] what a round needs, and [`apply`] its changes.
+//! The SQL of Stockroom's tables: a [`Loader`] reads what a round needs, and [`apply`] writes its changes.
 //!
 //! Each table has a file. Nothing here knows what a verb means.
 
@@ -8,6 +8,8 @@ mod checkpoints;
 pub mod feed;
 pub mod holds;
 pub mod items;
+mod json;
+mod kits;
 pub mod lapses;
 pub mod ledger;
 mod load;
@@ -20,7 +22,7 @@ mod returns;
 mod view;
 
 pub use apply::{WriteMode, apply, fits_one_statement};
-pub use load::{Locking, ReadPlan, load};
+pub use load::{Loader, Locking, ReadPlan};
 pub use memory::Memory;
 pub use migrate::migrate;
 pub use view::View;

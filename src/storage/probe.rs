@@ -45,11 +45,7 @@ pub(super) async fn absences(
     items: &[&TenantItem],
     orders: &[TenantKey],
 ) -> Result<(), Fault> {
-    if items.is_empty() && orders.is_empty() {
-        return Ok(());
-    }
-    let level = Statement::new("SELECT current_setting('transaction_isolation')", []);
-    if session.one(&level, |row| row.text()).await? == "read committed" {
+    if items.is_empty() && orders.is_empty() || !keeps_snapshot(session).await? {
         return Ok(());
     }
     session.script("SAVEPOINT stockroom_probe").await?;
@@ -62,6 +58,12 @@ pub(super) async fn absences(
         SELECT *, 0, 0, 0, 0, ''";
     try_insert(session, entry, ["request_key", "tenant"], &keys).await?;
     session.script("ROLLBACK TO stockroom_probe; RELEASE stockroom_probe").await
+}
+
+/// Whether all reads of this PostgreSQL transaction use one snapshot.
+pub(super) async fn keeps_snapshot(session: &mut dyn Session) -> Result<bool, Fault> {
+    let level = Statement::new("SELECT current_setting('transaction_isolation')", []);
+    Ok(session.one(&level, |row| row.text()).await? != "read committed")
 }
 
 async fn try_insert<const N: usize>(

@@ -32,9 +32,9 @@ pub async fn step(session: &mut dyn Session, tenant: &str) -> Result<Option<usiz
     }
 
     let mut budget = ENTRIES_PER_STEP;
-    let mut doomed = Vec::new();
+    let (mut doomed, mut limits) = (Vec::new(), 0);
     // By id, because a range of names would also lock the next tenant's first row on MySQL.
-    for (_, item) in
+    for (name, item) in
         items::lock_by_id(session, &ids[..ids.len().min(ITEMS_PER_STEP)], Lock::Wait).await?
     {
         let oldest = match item.version > budget {
@@ -44,6 +44,7 @@ pub async fn step(session: &mut dyn Session, tenant: &str) -> Result<Option<usiz
         budget -= (item.version - oldest).max(0);
         if budget >= 0 {
             doomed.push([Value::from(item.id)]);
+            limits += usize::from(name.item.is_limit());
             continue;
         }
         if doomed.is_empty() {
@@ -71,7 +72,7 @@ pub async fn step(session: &mut dyn Session, tenant: &str) -> Result<Option<usiz
             session.execute(&insert).await?;
         }
     }
-    Ok(Some(doomed.len()))
+    Ok(Some(doomed.len() - limits))
 }
 
 async fn oldest_version(session: &mut dyn Session, id: i64) -> Result<Option<i64>, Fault> {

@@ -10,7 +10,7 @@ use foldhash::HashMap;
 use super::holds::{self, Holds};
 use super::items::{self, Found};
 use super::returns::{self, OrderLine};
-use super::{Memory, lapses, ledger};
+use super::{Memory, lapses, ledger, probe};
 use crate::db::{Database, Dialect, Fault, FaultKind, Lock, Scope, Session};
 use crate::rules::{ItemState, KeyRecord, TenantItem, TenantKey};
 
@@ -71,6 +71,34 @@ impl View<'_> {
         Ok([found, locked].concat())
     }
 
+    /// The latest rows of `names`, and those of `skus` at all locations, without their locks.
+    pub(super) async fn preview(
+        &mut self,
+        names: &[TenantItem],
+        skus: &[TenantItem],
+    ) -> Result<Vec<Found>, Fault> {
+        let memory = self.memory;
+        let mut rows = read_unlocked(self.session, names, skus, memory).await?;
+        let is_hosts_postgres =
+            self.scope == Some(Scope::Savepoint) && self.session.dialect() == Dialect::Postgres;
+        if !(self.may_be_stale()
+            || is_hosts_postgres && probe::keeps_snapshot(self.session).await?)
+        {
+            return Ok(rows);
+        }
+        match self.committed(async |other| read_unlocked(other, names, skus, memory).await) {
+            Some(committed) => rows.extend(committed),
+            None => {
+                let mut locked = self.lock(names, Lock::Wait).await?;
+                self.count_lapses(&mut locked).await?;
+                rows.extend(locked);
+            }
+        }
+        // Of two reads of a row the later one in the list counts, so that must be the newer.
+        rows.sort_by_key(|(_, row)| (row.id, row.version));
+        Ok(rows)
+    }
+
     /// Fails if a Galera node that lags has given us old rows. Asking makes it catch up.
     pub(super) fn check_not_lagging(&self, locked: &[Found]) -> Result<(), Fault> {
         if !self.may_be_stale() || !self.database.pool.is_galera() || locked.is_empty() {
@@ -99,7 +127,7 @@ impl View<'_> {
         if !self.may_be_stale() || states.is_empty() {
             return lapses::count(self.session, &mut states, Lock::None).await;
         }
-        let copies: Vec<ItemState> = states.iter().map(|state| **state).collect();
+        let copies: Vec<ItemState> = states.iter().map(|state| (*state).clone()).collect();
         let Some(committed) = self.committed(async |other| counted(other, copies.clone()).await)
         else {
             return lapses::count(self.session, &mut states, Lock::Latest).await;
@@ -113,7 +141,8 @@ impl View<'_> {
                 _ => unsure.push(state),
             }
         }
-        let own = counted(self.session, written.iter().map(|state| **state).collect()).await?;
+        let own =
+            counted(self.session, written.iter().map(|state| (*state).clone()).collect()).await?;
         unsure.extend(
             written.into_iter().zip(own).filter(|(_, own)| own.lapsed > 0).map(|(it, _)| it),
         );
@@ -201,6 +230,17 @@ pub(super) fn without(names: &[TenantItem], found: &mut [Found]) -> Vec<TenantIt
     found.sort_unstable_by(|a, b| a.0.cmp(&b.0));
     let is_missing = |name: &&TenantItem| found.binary_search_by(|row| row.0.cmp(name)).is_err();
     names.iter().filter(is_missing).cloned().collect()
+}
+
+async fn read_unlocked(
+    session: &mut dyn Session,
+    names: &[TenantItem],
+    skus: &[TenantItem],
+    memory: &Memory,
+) -> Result<Vec<Found>, Fault> {
+    let mut rows = lapses::items(session, names, memory).await?;
+    rows.extend(lapses::at_all_locations(session, skus, memory).await?);
+    Ok(rows)
 }
 
 async fn counted(

@@ -11,9 +11,9 @@ use futures_lite::future::block_on;
 use stockroom::{History, InventoryRepository};
 use tempfile::TempDir;
 
-use crate::checker::{self, Books, Deliveries};
+use crate::checker::{self, Books, Choices, Deliveries};
 use crate::client::workload::{FLEETING, LASTING};
-use crate::client::{Plan, Process, feed, requests, rows};
+use crate::client::{Plan, Process, arena, feed, requests, rows};
 use crate::history::{self, Ask, Call, Journal, Outcome, Time, Verb, Way};
 use crate::nemesis::Fault;
 use crate::proxy::Proxy;
@@ -64,6 +64,7 @@ impl Run {
         let outcome = requests::run(&inventory, &rows::writer(&run.url), &call);
         journal.end(call, outcome);
         feed::prepare(&inventory);
+        arena::prepare(&inventory);
         run
     }
 
@@ -144,7 +145,9 @@ impl Run {
             (Books::read(&self.url), Deliveries::read(&self.url, &self.folder));
         let mut violations = checker::check(&calls, &books, &self.crashes);
         violations.extend(deliveries.check());
-        println!("{}\n  {}", self.summary(&calls), deliveries.summary());
+        let choices = Choices::read(&self.url, &self.folder);
+        violations.extend(choices.check());
+        println!("{}\n  {}\n  {}", self.summary(&calls), deliveries.summary(), choices.summary());
         let first: Vec<_> = violations.iter().take(10).map(ToString::to_string).collect();
         assert!(first.is_empty(), "{} violations:\n{}", violations.len(), first.join("\n"));
     }

@@ -1,5 +1,6 @@
 //! Taking a flight from the queue, through its attempts, to its readers.
 
+use std::slice;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
@@ -14,10 +15,10 @@ use crate::cache::stats::Count;
 use crate::cache::{Error, Key};
 
 impl<K: Key, V: Clone + Send + Sync + 'static, E: Send + Sync + 'static> Engine<K, V, E> {
-    /// Queues the flight's next attempt. Returns false if there is no room.
+    /// Queues the flights' next attempt, as one call of the loader. Returns false if there is no room.
     pub(super) fn enqueue(
         self: &Arc<Self>,
-        flight: &SharedFlight<K, V, E>,
+        flights: &[SharedFlight<K, V, E>],
         lane: Lane,
         delay: Duration,
     ) -> bool {
@@ -26,35 +27,52 @@ impl<K: Key, V: Clone + Send + Sync + 'static, E: Send + Sync + 'static> Engine<
             Lane::Refresh => &self.refreshes,
             Lane::Nested => &self.nested,
         };
-        let (engine, flight) = (Arc::downgrade(self), Arc::downgrade(flight));
+        let (engine, flights) =
+            (Arc::downgrade(self), Vec::from_iter(flights.iter().map(Arc::downgrade)));
         pool.try_run(delay, move |slot| {
-            Self::attempt(&engine, &flight, lane, slot);
+            Self::attempt(&engine, flights, lane, slot);
         })
     }
 
-    /// A worker's job. It ends early if the engine is gone or somebody else has claimed the flight.
+    /// A worker's job. It ends early if the engine is gone or others have claimed the flights.
     fn attempt(
         engine: &Weak<Self>,
-        flight: &Weak<Flight<K, V, E>>,
+        flights: Vec<Weak<Flight<K, V, E>>>,
         lane: Lane,
         slot: Slot,
     ) -> Option<()> {
+        let (mut keys, mut begun, mut abandoned) = (Vec::new(), Vec::new(), None);
         // A loader that hangs must keep nothing alive but itself.
-        let (loader, key, (number, abandoned), call) = {
-            let (engine, flight) = (engine.upgrade()?, flight.upgrade()?);
-            let key = flight.key.clone();
-            let call = Call::new(&engine.waits, flight.hash, lane, slot);
-            (Arc::clone(&engine.loader), key, engine.begin(&flight, &call)?, call)
+        let (loader, call) = {
+            let (engine, mut flights) =
+                (engine.upgrade()?, flights.iter().filter_map(Weak::upgrade).peekable());
+            let call = Call::new(&engine.waits, flights.peek()?.hash, lane, slot);
+            for flight in flights {
+                let key = flight.key.clone();
+                if let Some((number, signal)) = engine.begin(&flight, &call) {
+                    keys.push(key);
+                    begun.push((Arc::downgrade(&flight), number));
+                    abandoned = Some(signal);
+                }
+            }
+            (Arc::clone(&engine.loader), call)
         };
-        let (outcome, verdict) = call.run(|| loader.call(&key, abandoned));
+        let abandoned = abandoned?;
+        let (mut outcomes, verdict) = call.run(|| loader.call(&keys, abandoned));
 
-        let (engine, flight) = (engine.upgrade()?, flight.upgrade()?);
-        let attempt = {
-            let mut progress = flight.progress.lock();
-            let is_latest = progress.attempts == number;
-            progress.claim_if(|_| is_latest)?
-        };
-        engine.settle(&flight, attempt, outcome, verdict);
+        let engine = engine.upgrade()?;
+        for (index, (flight, number)) in begun.into_iter().enumerate() {
+            let Some(flight) = flight.upgrade() else { continue };
+            let attempt = {
+                let mut progress = flight.progress.lock();
+                let is_latest = progress.attempts == number;
+                progress.claim_if(|_| is_latest)
+            };
+            if let Some(attempt) = attempt {
+                let outcome = outcomes.as_mut().map(|values| values[index].take());
+                engine.settle(&flight, attempt, outcome.map_err(|error| error.clone()), verdict);
+            }
+        }
         Some(())
     }
 
@@ -161,8 +179,8 @@ impl<K: Key, V: Clone + Send + Sync + 'static, E: Send + Sync + 'static> Engine<
     fn retry(self: &Arc<Self>, flight: &SharedFlight<K, V, E>, error: &Error<E>) -> bool {
         let pause = shorten(self.config.retry_pause, fastrand::f64() / 2.0);
         let mut progress = flight.progress.lock();
-        let is_queued =
-            progress.attempts < self.config.attempts && self.enqueue(flight, progress.lane, pause);
+        let is_queued = progress.attempts < self.config.attempts
+            && self.enqueue(slice::from_ref(flight), progress.lane, pause);
         if is_queued {
             progress.stage = Stage::Queued;
             progress.last_error = Some(error.clone());
@@ -171,7 +189,7 @@ impl<K: Key, V: Clone + Send + Sync + 'static, E: Send + Sync + 'static> Engine<
     }
 
     /// Stores the outcome before waking the readers, so that their next read finds it.
-    fn land(&self, flight: &SharedFlight<K, V, E>, outcome: Outcome<V, E>) {
+    pub(super) fn land(&self, flight: &SharedFlight<K, V, E>, outcome: Outcome<V, E>) {
         let now = self.clock.now();
         let lease = flight.progress.lock().lease.clone();
         let mut shard = self.store.shard(flight.hash).write();

@@ -1,11 +1,12 @@
 //! Answering a read: from memory, from a load under way, or from a new one.
 
+use std::slice;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use super::Engine;
 use crate::cache::clock::Moment;
-use crate::cache::flight::{Answer, Flight, Lane, SharedFlight};
+use crate::cache::flight::{Answer, Flight, Lane, SharedFlight, Stage};
 use crate::cache::hashed::{HashedRef, KeyHash};
 use crate::cache::loader::Outcome;
 use crate::cache::nesting::{Call, Refusal};
@@ -13,15 +14,40 @@ use crate::cache::stats::Count;
 use crate::cache::store::Shard;
 use crate::cache::{Error, Key, Lookup, Pending, Read};
 
+/// Collects the flights that a read of many keys starts, instead of queuing each.
+type Group<'g, K, V, E> = Option<&'g mut Vec<SharedFlight<K, V, E>>>;
+
 impl<K: Key, V: Clone + Send + Sync + 'static, E: Send + Sync + 'static> Engine<K, V, E> {
+    /// Those of `keys` that are missing or stale share one call of the loader.
+    pub fn get_many(self: &Arc<Self>, keys: &[K]) -> Vec<Read<V, E>> {
+        let mut flights = Vec::new();
+        let reads = keys.iter().map(|key| self.get(key, Some(&mut flights))).collect();
+        let lane = flights.iter().map(|flight| flight.progress.lock().lane).max();
+        if lane.is_some_and(|lane| !self.enqueue(&flights, lane, Duration::ZERO)) {
+            for flight in flights {
+                let mut progress = flight.progress.lock();
+                if progress.is_queued() {
+                    progress.stage = Stage::Settling;
+                    drop(progress);
+                    self.land(&flight, Err(Error::Overloaded));
+                }
+            }
+        }
+        reads
+    }
+
     #[inline]
-    pub fn get<Q: Lookup<K> + ?Sized>(self: &Arc<Self>, key: &Q) -> Read<V, E> {
+    pub fn get<Q: Lookup<K> + ?Sized>(
+        self: &Arc<Self>,
+        key: &Q,
+        group: Group<K, V, E>,
+    ) -> Read<V, E> {
         let key = &self.store.hashed(key);
         let now = self.clock.now();
         let shard = self.store.shard(key.hash).read();
         let Some(entry) = shard.usable(key, now) else {
             drop(shard);
-            return self.miss(key);
+            return self.miss(key, group);
         };
         let value = entry.value.clone();
         self.counters.add(Count::Hits, 1);
@@ -29,14 +55,18 @@ impl<K: Key, V: Clone + Send + Sync + 'static, E: Send + Sync + 'static> Engine<
             self.counters.add(Count::StaleHits, 1);
             if wants_refresh(&shard, key, now) {
                 drop(shard);
-                self.refresh_stale(key, now);
+                self.refresh_stale(key, now, group);
             }
         }
         Pending::immediate(Ok(value))
     }
 
     #[cold]
-    fn miss<Q: Lookup<K> + ?Sized>(self: &Arc<Self>, key: &HashedRef<Q>) -> Read<V, E> {
+    fn miss<Q: Lookup<K> + ?Sized>(
+        self: &Arc<Self>,
+        key: &HashedRef<Q>,
+        group: Group<K, V, E>,
+    ) -> Read<V, E> {
         let mut shard = self.store.shard(key.hash).write();
         // A load may have landed between the two locks.
         if let Some(entry) = shard.usable(key, self.clock.now()) {
@@ -48,7 +78,7 @@ impl<K: Key, V: Clone + Send + Sync + 'static, E: Send + Sync + 'static> Engine<
             self.counters.add(Count::JoinedLoads, 1);
             return self.wait_for(&flight);
         }
-        match self.start(&mut shard, key, Lane::Miss) {
+        match self.start(&mut shard, key, Lane::Miss, group) {
             Ok(flight) => self.wait_for(&flight),
             Err(refusal) => {
                 self.counters.add(Count::RefusedMisses, 1);
@@ -58,9 +88,16 @@ impl<K: Key, V: Clone + Send + Sync + 'static, E: Send + Sync + 'static> Engine<
     }
 
     #[cold]
-    fn refresh_stale<Q: Lookup<K> + ?Sized>(self: &Arc<Self>, key: &HashedRef<Q>, now: Moment) {
+    fn refresh_stale<Q: Lookup<K> + ?Sized>(
+        self: &Arc<Self>,
+        key: &HashedRef<Q>,
+        now: Moment,
+        group: Group<K, V, E>,
+    ) {
         let mut shard = self.store.shard(key.hash).write();
-        if wants_refresh(&shard, key, now) && self.start(&mut shard, key, Lane::Refresh).is_err() {
+        if wants_refresh(&shard, key, now)
+            && self.start(&mut shard, key, Lane::Refresh, group).is_err()
+        {
             self.counters.add(Count::SkippedRefreshes, 1);
             shard.postpone_refresh(key, now + self.config.refresh_backoff());
         }
@@ -77,7 +114,7 @@ impl<K: Key, V: Clone + Send + Sync + 'static, E: Send + Sync + 'static> Engine<
         let key = &self.store.hashed(key);
         let mut shard = self.store.shard(key.hash).write();
         let joined = self.join(&mut shard, key.key, lane);
-        match joined.map_or_else(|| self.start(&mut shard, key, lane), Ok) {
+        match joined.map_or_else(|| self.start(&mut shard, key, lane, None), Ok) {
             Ok(flight) => self.wait_for(&flight),
             Err(refusal) => self.refuse(refusal),
         }
@@ -132,7 +169,8 @@ impl<K: Key, V: Clone + Send + Sync + 'static, E: Send + Sync + 'static> Engine<
     fn promote(self: &Arc<Self>, flight: &SharedFlight<K, V, E>, lane: Lane) -> bool {
         let mut progress = flight.progress.lock();
         if progress.lane < lane {
-            if progress.is_queued() && !self.enqueue(flight, lane, Duration::ZERO) {
+            if progress.is_queued() && !self.enqueue(slice::from_ref(flight), lane, Duration::ZERO)
+            {
                 return false;
             }
             progress.lane = lane;
@@ -161,6 +199,7 @@ impl<K: Key, V: Clone + Send + Sync + 'static, E: Send + Sync + 'static> Engine<
         shard: &mut Shard<K, V, E>,
         key: &HashedRef<Q>,
         lane: Lane,
+        group: Group<K, V, E>,
     ) -> Result<SharedFlight<K, V, E>, Error<E>> {
         let HashedRef { hash, key } = *key;
         if !self.breaker.would_admit(hash, self.clock.now()) {
@@ -176,8 +215,11 @@ impl<K: Key, V: Clone + Send + Sync + 'static, E: Send + Sync + 'static> Engine<
             _ => lane,
         };
         let flight = Arc::new(Flight::new(key.to_key(), hash, lane));
-        if !(self.ensure_ticking() && self.enqueue(&flight, lane, Duration::ZERO)) {
-            return Err(Error::Overloaded);
+        match group {
+            _ if !self.ensure_ticking() => return Err(Error::Overloaded),
+            Some(group) => group.push(Arc::clone(&flight)),
+            None if self.enqueue(slice::from_ref(&flight), lane, Duration::ZERO) => {}
+            None => return Err(Error::Overloaded),
         }
         shard.current.insert(flight.key.clone(), Arc::clone(&flight));
         Ok(flight)

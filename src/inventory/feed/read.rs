@@ -108,7 +108,7 @@ impl FeedRead {
                 checked => checked?,
             }
             (batch.events, batch.end) = (events, end);
-            // The new positions may all be other tenants', or those of entries that were purged.
+            // The new positions may all be other tenants', or those of entries that make no event.
             if !batch.events.is_empty() || end == from && !head.has_pending {
                 report_lag(&batch, head);
                 return Ok((batch, head.position));

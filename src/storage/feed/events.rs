@@ -49,7 +49,7 @@ pub async fn after(
     let end = places.last().map_or(start, |place| place.position);
     let event = |Place { position, row, entry }| {
         let stored = match entry {
-            Some(id) => entries.remove(&id)?,
+            Some(id) => entries.remove(&id).filter(|it| it.entry.is_of_item())?,
             None => purge(row),
         };
         Some(to_event(position, row, stored))
@@ -95,6 +95,7 @@ fn purge(row: &FeedRow) -> StoredEntry {
         backorder_limit: 0,
         key: None,
         order: None,
+        kits: Vec::new(),
         reason: None,
         actor: None,
         at: row.at,

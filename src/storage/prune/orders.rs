@@ -56,7 +56,7 @@ impl Orders {
             };
             let order = all.entry(key.into()).or_default();
             order.entries.push(*id);
-            if entry.order.is_none() && !reached.is_by_item {
+            if entry.order.is_none() && entry.is_of_item() && !reached.is_by_item {
                 order.begun_by = Some(entry.kind);
             }
         }

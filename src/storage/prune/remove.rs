@@ -71,7 +71,28 @@ pub async fn remove(
             all.entry(*item_id).and_modify(|checkpoint| checkpoint.add(entry));
         }
     })
-    .await
+    .await?;
+    if items.first().is_some_and(|name| name.item.is_limit()) {
+        remove_unused_limits(session, &item_ids(step)).await?;
+    }
+    Ok(())
+}
+
+/// A limit with no count and no entry left is the same as one that was never used.
+async fn remove_unused_limits(session: &mut dyn Session, ids: &[i64]) -> Result<(), Fault> {
+    let (dialect, mut unused) = (session.dialect(), Vec::new());
+    let ids: Vec<Values<1>> = ids.iter().map(|id| [(*id).into()]).collect();
+    for ids in batch::batches(dialect, &ids) {
+        let mut select = batch::table(dialect, "wanted", &["id"], ids).uncached_on_mysql();
+        select.sql = format!(
+            "SELECT i.id FROM {} {} WHERE i.sku = '' AND i.stock = 0 AND i.reserved = 0
+                 AND (SELECT MIN(l.version) FROM stockroom_ledger l WHERE l.item_id = i.id) IS NULL",
+            select.sql,
+            items::join(dialect, "wanted.id")
+        );
+        unused.extend(session.collect(&select, |row| Ok([row.int()?.into()])).await?);
+    }
+    batch::delete(session, ("stockroom_items", "PRIMARY"), ["id"], &unused).await.map(drop)
 }
 
 async fn remove_feed_rows(

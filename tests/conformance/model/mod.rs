@@ -1,5 +1,6 @@
 //! Seeded sequences of all verbs, against an independent model.
 
+mod choices;
 mod shelf;
 mod step;
 

@@ -17,6 +17,7 @@ pub type Outcome = Result<(bool, Vec<Line>), &'static str>;
 pub fn refusal(error: Error) -> &'static str {
     match error {
         Error::InsufficientStock { .. } => "short",
+        Error::LimitReached { .. } => "limit",
         Error::NotFound { .. } => "missing",
         Error::AlreadyExists { .. } => "exists",
         Error::Conflict { .. } => "stale",

@@ -65,7 +65,8 @@ impl Deliveries {
                 let id = if table == "items" { "id" } else { "item_id" };
                 sql_query(format!(
                     "SELECT i.tenant, i.sku, i.location, t.version, {kind} AS kind, t.{units} AS units,
-                         {order} AS order_key FROM stockroom_{table} t JOIN stockroom_items i ON i.id = t.{id}"
+                         {order} AS order_key FROM stockroom_{table} t JOIN stockroom_items i ON i.id = t.{id}
+                     WHERE i.sku <> '' AND i.recipe IS NULL"
                 )).load(conn).unwrap()
             };
             Self {
@@ -98,9 +99,11 @@ impl Deliveries {
 
     fn check_deliveries(&self, report: &mut Report) {
         let mut by_item = HashMap::<_, Vec<&Seen>>::new();
-        for (position, seen) in (1..).zip(&self.exactly_once) {
+        let mut position = 0;
+        for seen in &self.exactly_once {
             let earlier = by_item.entry(seen.item()).or_default();
-            let is_next = seen.position == position
+            // The entries of kits and limits have positions, and make no events.
+            let is_next = std::mem::replace(&mut position, seen.position) < seen.position
                 && earlier.last().is_none_or(|it| it.version < seen.version);
             report.require(is_next, Kind::WrongDelivery, (position, seen));
             earlier.push(seen);

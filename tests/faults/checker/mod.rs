@@ -2,10 +2,12 @@
 //!
 //! It shares no code with the crate. `states` replays each item's ledger, `calls` looks for each
 //! call in the ledger, `rows` for its batch writer's row, and `moments` checks that what a call saw
-//! was true while it lasted. `feed` compares what the consumers saw with what was committed.
+//! was true while it lasted. `feed` compares what the consumers saw with what was committed,
+//! and `choices` checks the orders with kits, locations, seats and limits.
 
 mod books;
 mod calls;
+mod choices;
 mod feed;
 mod moments;
 mod rows;
@@ -16,6 +18,7 @@ use std::fmt;
 use std::ops::Range;
 
 pub use books::Books;
+pub use choices::Choices;
 pub use feed::Deliveries;
 
 use crate::history::{Call, Time};
@@ -52,6 +55,8 @@ pub enum Kind {
     WrongLapse,
     /// Pruning has left a part of an order, or removed an open hold.
     HalfPruned,
+    /// A buyer has had more than the limit, or its count is not that of the buyer's orders.
+    WrongLimit,
     /// An error that the workload cannot have earned.
     Absurd,
 }

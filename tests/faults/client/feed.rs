@@ -47,7 +47,7 @@ fn to_json(Event { position, tenant, entry, .. }: &Event) -> String {
     serde_json::to_string(&seen).unwrap()
 }
 
-type Job<C> = Box<dyn FnMut(&Node<C>, &mut Rng) + Send>;
+pub type Job<C> = Box<dyn FnMut(&Node<C>, &mut Rng) + Send>;
 
 /// Each is called again and again, on a thread of its own.
 pub fn jobs<C: PoolConnection + R2D2Connection>(plan: &Plan) -> [Job<C>; 4] {

@@ -1,5 +1,6 @@
 //! A client process: threads that make calls and note them, until its standard input closes.
 
+pub mod arena;
 pub mod feed;
 mod node;
 mod process;
@@ -86,7 +87,7 @@ fn serve<C: PoolConnection + R2D2Connection>(plan: &Plan) {
                 }
             });
         }
-        for job in feed::jobs::<C>(plan) {
+        for job in feed::jobs::<C>(plan).into_iter().chain([arena::job(plan)]) {
             let (mut job, mut rng) = (job, seeds.fork());
             scope.spawn(move || {
                 while !client.stopping.load(Relaxed) {

@@ -1,4 +1,4 @@
-//! The bounds on input. Anything past them is an [`Error::InvalidInput`], before any SQL runs.
+//! The bounds on input. Anything past them is an [`Error::InvalidInput`], before anything is written.
 
 use std::time::Duration;
 
@@ -53,6 +53,14 @@ pub(crate) fn check_page_size(size: usize) -> Result<()> {
     }
     let problem = format!("the page size is {size}, and must be from 1 to {MAX_ITEMS}");
     Err(Error::invalid(problem))
+}
+
+/// For an order whose kits have been replaced by their parts.
+pub(crate) fn check_lines(lines: usize) -> Result<()> {
+    if lines <= MAX_LINES {
+        return Ok(());
+    }
+    Err(Error::invalid(format!("the order comes to more than the limit of {MAX_LINES} lines")))
 }
 
 pub(crate) fn check_candidates(lines: usize) -> Result<()> {

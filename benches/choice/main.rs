@@ -1,5 +1,6 @@
 //! Kits, locations, limits and seats on PostgreSQL, against stored functions and against plain
 //! orders of the same rows. Run it with `scripts/bench`. Arguments name the rows to run.
+//! `STOCKROOM_ONLY=1` leaves out the rivals, for a profiler.
 
 #[path = "../common/mod.rs"]
 mod common;
@@ -82,6 +83,11 @@ fn main() {
 fn measure(title: &str, arena: Arena) {
     let arena = &*Box::leak(Box::new(arena));
     let length = Duration::from_secs_f64(setting("STOCKROOM_SECONDS", 0.8));
+    if std::env::var_os("STOCKROOM_ONLY").is_some() {
+        let rates = [Contender::Tasks, Contender::Plain].map(|it| arena.run(it, length).round());
+        drop(arena.scratch.write().take());
+        return println!("{title}: {rates:?}");
+    }
     let splits: &[i64] = if matches!(arena.job, Job::Seats(_)) { &[1] } else { &[1, 256] };
     let trials = splits.iter().flat_map(|rows| [2, 4, 8, 16, 32, 64].map(|pool| (pool, *rows)));
     let trials = trials

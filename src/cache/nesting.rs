@@ -61,7 +61,8 @@ impl WaitGraph {
 /// One call of the loader.
 pub(super) struct Call {
     graph: Arc<WaitGraph>,
-    key: KeyHash,
+    /// The first, if it loads several.
+    pub key: KeyHash,
     /// The pool that runs it.
     lane: Lane,
     pub slot: Slot,

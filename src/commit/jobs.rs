@@ -45,7 +45,7 @@ impl Jobs {
         let cost = needs.cost(rows.len());
         rows.extend(needs.order().into_iter().chain([needs.key()]).map(RowId::of));
         // Those who want the same seats share a batch. This is no real row, so it is never locked.
-        rows.extend(needs.first_candidate().map(|item| RowId::of((item, "first"))));
+        rows.extend(needs.candidates().next().map(|item| RowId::of((item, "first"))));
         rows.sort_unstable();
         Job {
             tenant: RowId::of(needs.tenant),

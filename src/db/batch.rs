@@ -265,13 +265,7 @@ impl<const N: usize> Lookup<'_, N> {
             Dialect::Sqlite => format!("IN (SELECT * FROM (VALUES {list}))"),
             _ => format!("IN ({list})"),
         };
-        let prefix = match (dialect, self.lock) {
-            // Under a lock wait of zero, MariaDB fails at a locked row instead of skipping it.
-            (Dialect::Mysql, Lock::Skip) => {
-                "/*M! SET STATEMENT innodb_lock_wait_timeout = 1 FOR */ "
-            }
-            _ => "",
-        };
+        let prefix = dialect.lock_prefix(self.lock);
         let sql =
             format!("{prefix}SELECT {select}{time} FROM {from} WHERE ({columns}) {matches} {lock}");
         sized(sql, values, count)

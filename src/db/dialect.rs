@@ -94,6 +94,15 @@ impl Dialect {
         }
     }
 
+    /// What a statement with this lock must start with.
+    pub fn lock_prefix(self, lock: Lock) -> &'static str {
+        match (self, lock) {
+            // Under a lock wait of zero, MariaDB fails at a locked row instead of skipping it.
+            (Self::Mysql, Lock::Skip) => "/*M! SET STATEMENT innodb_lock_wait_timeout = 1 FOR */ ",
+            _ => "",
+        }
+    }
+
     /// MySQL locks every row that it scans, so it must not scan a table that looks small.
     pub fn force_index(self, index: &str) -> String {
         match self {

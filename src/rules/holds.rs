@@ -104,8 +104,15 @@ pub fn confirm_part<'a>(
     // Kits whose parts are sold by name are sold with the last of the items.
     let sells_all = items.all(|row| rows.get(&row.item) == Some(&row.held));
     drop(items);
-    let units = limits::units(&command.intent.lines);
-    rows.extend(hold.terms.limit.as_ref().map(|limit| (limit.row.clone(), units)));
+    if let Some(limit) = hold.terms.limit.as_ref().and_then(|it| hold.row(&it.row)) {
+        let after = |row: &HoldRow| match hold.terms.is_kit(&row.item) {
+            true => row.confirmed + row.held,
+            false => row.confirmed + rows.get(&row.item).unwrap_or(&0),
+        };
+        let sold = hold.rows.iter().map(|row| (row.item.clone(), after(row))).collect();
+        let units = limits::units_left(&hold.terms, &sold) - limit.confirmed;
+        rows.insert(limit.item.clone(), units.max(0));
+    }
     let sold = |row: &HoldRow| match sells_all {
         true => row.held,
         false => rows.get(&row.item).map_or(0, |units| row.held.min(*units)),

@@ -92,10 +92,11 @@ impl<'c> Needs<'c> {
         })
     }
 
-    /// The best of its alternatives' items, for which it would not wait.
-    pub fn first_candidate(self) -> Option<TenantItem> {
-        let (item, _) = self.options?.candidates.as_ref()?.lines.first()?;
-        Some(TenantItem::new(self.tenant, item))
+    /// The items of its alternatives, best first. It would not wait for one while another is free.
+    pub fn candidates(self) -> impl Iterator<Item = TenantItem> + 'c {
+        let lines =
+            self.options.and_then(|it| it.candidates.as_ref()).map_or(&[][..], |it| &it.lines);
+        lines.iter().map(|(item, _)| TenantItem::new(self.tenant, item))
     }
 
     pub fn key(self) -> TenantKey {

@@ -8,7 +8,7 @@ use super::plan::Stop;
 use super::state::{RoundState, not_found};
 use super::supply::{Fill, Supply, Units, add, sum};
 use super::{Command, HoldRecord, Lines, Terms};
-use crate::limits::MAX_LINES;
+use crate::limits::check_lines;
 use crate::{Error, ItemKey, Result, Shortage};
 
 /// The rows of a sale or a hold: its items, its kits and its limit.
@@ -52,10 +52,7 @@ pub fn choose<'a>(
     state.cursors.extend(list.map(|list| (list, cursor)));
     let (Fill { mut rows, mut recipes }, units) = chosen?;
 
-    if rows.len() - recipes.len() > MAX_LINES {
-        let problem = format!("the order comes to more than the limit of {MAX_LINES} lines");
-        return Err(Error::invalid(problem).into());
-    }
+    check_lines(rows.len() - recipes.len())?;
     rows.extend(terms.limit.as_ref().map(|limit| (limit.row.clone(), units)));
     let lines = Lines::from_iter(rows);
     state.claim(command, &lines)?;

@@ -38,8 +38,13 @@ pub fn take_back(state: &mut RoundState, command: &Command) -> Result<Plan, Stop
         && row.counted_version < limit_version
     {
         rows.iter().for_each(|(item, units)| *left.entry(item.clone()).or_default() -= units);
-        let counted = left.get(&limit.row).copied().unwrap_or(0);
-        let freed = (counted - limits::units_left(&terms, &left)).min(-row.stock);
+        let most = left.get(&limit.row).map_or(0, |sold| -row.stock.max(-sold));
+        // A kit that is still held in part goes on counting.
+        for row in state.hold(command).into_iter().flat_map(|hold| hold.held()) {
+            *left.entry(row.item.clone()).or_default() += row.held;
+        }
+        let freed =
+            most.min(left.get(&limit.row).unwrap_or(&0) - limits::units_left(&terms, &left));
         rows.extend((freed > 0).then(|| (limit.row.clone(), freed)));
     }
 

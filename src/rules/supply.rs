@@ -1,5 +1,6 @@
 //! Fills one order from the rows that could serve it: its kits' parts, at its locations.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use smol_str::SmolStr;
@@ -7,6 +8,7 @@ use smol_str::SmolStr;
 use super::plan::Stop;
 use super::state::{RoundState, overflow};
 use super::{Command, HoldRecord, Lines, Recipe, Terms, kits};
+use crate::limits::{self, MAX_CANDIDATES};
 use crate::{Error, ItemKey, Result, Shortage, Split};
 
 /// Units on hand go first, everywhere, and only then backorders.
@@ -82,11 +84,15 @@ impl Supply<'_> {
     /// The parts of each of `lines`, and a fill that has only their kits.
     pub fn expand(&self, lines: &[(ItemKey, i64)]) -> Result<(Vec<Lines>, Fill), Stop> {
         let (mut parts, mut fill) = (Vec::with_capacity(lines.len()), Fill::default());
+        let (locations, mut count) =
+            (self.terms.sourcing.as_ref().map_or(1, |it| it.locations.len()), 0);
         for (line, units) in lines {
             parts.push(match self.recipe(line)? {
                 Some(recipe) => fill.add_kit(line, recipe, *units)?,
                 None => vec![(line.clone(), *units)],
             });
+            count += parts.last().map_or(0, Vec::len);
+            limits::check_lines(count).and(limits::check_candidates(count * locations))?;
         }
         Ok((parts, fill))
     }
@@ -149,9 +155,12 @@ impl Supply<'_> {
     }
 
     fn draw_lines(&self, lines: &[Lines], taken: &mut Units) -> Result<bool, Stop> {
-        let has_choice = |parts: &&Lines| parts.iter().any(|(it, _)| it.location().is_none());
-        let (free, fixed): (Vec<_>, Vec<_>) = lines.iter().partition(has_choice);
-        for parts in fixed.into_iter().chain(free) {
+        // Those with the least choice go first.
+        let mut lines = Vec::from_iter(lines);
+        lines.sort_by_key(|parts| {
+            (parts.iter().any(|(it, _)| it.location().is_none()), Reverse(parts.len()))
+        });
+        for parts in lines {
             if !self.draw_whole(parts, &TIERS, taken)? {
                 return Ok(false);
             }
@@ -200,6 +209,9 @@ impl Supply<'_> {
         let reach = if first == Some(names[0].item.location()) { 1 } else { usize::MAX };
         let mut rows = Vec::new();
         for (line, _) in lines {
+            if rows.len() > MAX_CANDIDATES {
+                break;
+            }
             match self.recipe(line) {
                 Ok(Some(recipe)) => {
                     for (part, _) in recipe.iter() {
@@ -214,7 +226,10 @@ impl Supply<'_> {
                 }
             }
         }
-        if let Err(Stop::Unread(unread)) = self.state.require(self.command, rows) {
+        if first.is_some() && self.command.candidates().is_none() {
+            // All in one read, or units that are being transferred could be seen nowhere.
+            names.extend(rows.iter().map(|row| self.command.item(row)));
+        } else if let Err(Stop::Unread(unread)) = self.state.require(self.command, rows) {
             names.extend(unread);
         }
         Stop::Unread(names)

@@ -6,8 +6,8 @@ use super::feed::pending::{self, Pending};
 use super::items::{self, name_values};
 use super::{checkpoints, holds, kits, ledger, returns};
 use crate::db::batch::{self, Values};
-use crate::db::{Dialect, Fault, Lock, Origin, Session, Statement, Wait};
-use crate::rules::{Changes, ItemChange, ItemState};
+use crate::db::{Dialect, Fault, Lock, Origin, Row, Session, Statement, Wait};
+use crate::rules::{Changes, ItemChange, ItemState, TenantItem};
 
 /// Compares the row `i` with the change `c`. Plain SQL may change a counter and leave the version
 /// alone, so the counters are compared too.
@@ -293,14 +293,26 @@ async fn insert_items(session: &mut dyn Session, changes: &mut Changes<'_>) -> R
     let rows = new.iter().map(|item| concat(name_values(&item.name), state_values(&item.state)));
     let rows: Vec<Values<11>> = rows.collect();
     let columns = concat::<_, 3, 8, 11>(NAME, STATE);
-    batch::insert(session, "stockroom_items", &columns, &rows, |insert| insert.uncached_on_mysql())
-        .await?;
-    // MySQL has no `RETURNING`.
-    let names: Vec<_> = new.iter().map(|item| item.name.clone()).collect();
-    let stored = items::rows(session, &names, Lock::None).await?;
-    let stored: HashMap<_, _> = stored.into_iter().collect();
+    let (dialect, mut ids) = (session.dialect(), HashMap::default());
+    let (returned, read) = ("tenant, sku, location, id", |row: &mut dyn Row| {
+        Ok((TenantItem { tenant: row.text()?.into(), item: items::read_key(row)? }, row.int()?))
+    });
+    for rows in batch::batches(dialect, &rows) {
+        let mut insert =
+            batch::insert_statement(dialect, "stockroom_items", &columns, rows).uncached_on_mysql();
+        if dialect == Dialect::Postgres {
+            insert.sql += &format!(" RETURNING {returned}");
+            ids.extend(session.collect(&insert, read).await?);
+        } else {
+            session.execute(&insert).await?;
+        }
+    }
+    if dialect != Dialect::Postgres {
+        let names: Vec<_> = new.iter().map(|item| item.name.clone()).collect();
+        ids.extend(items::select(session, &names, (returned, false), Lock::None, read).await?);
+    }
     for item in new {
-        item.state.id = stored.get(&item.name).ok_or_else(Fault::conflict)?.id;
+        item.state.id = *ids.get(&item.name).ok_or_else(Fault::conflict)?;
     }
     Ok(())
 }

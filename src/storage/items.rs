@@ -132,6 +132,26 @@ pub(super) async fn lock_by_id(
     Ok(found)
 }
 
+/// Locks the first of `ids` that nobody else has locked, and gives its place, or else their number.
+pub(super) async fn first_free(session: &mut dyn Session, ids: &[i64]) -> Result<usize, Fault> {
+    let dialect = session.dialect();
+    let rows: Vec<Values<2>> =
+        ids.iter().enumerate().map(|(place, id)| [place.into(), (*id).into()]).collect();
+    for rows in batch::batches(dialect, &rows) {
+        let mut wanted =
+            batch::table(dialect, "wanted", &["place", "id"], rows).uncached_on_mysql();
+        let of = if dialect == Dialect::Postgres { "OF i " } else { "" };
+        let lock = dialect.lock(Lock::Skip).replace("SKIP", &format!("{of}SKIP"));
+        let (prefix, join) = (dialect.lock_prefix(Lock::Skip), join(dialect, "wanted.id"));
+        wanted.sql =
+            format!("{prefix}SELECT wanted.place FROM {} {join} LIMIT 1 {lock}", wanted.sql);
+        if let Some(place) = session.collect(&wanted, |row| row.int()).await?.pop() {
+            return Ok(place as usize);
+        }
+    }
+    Ok(ids.len())
+}
+
 /// Takes SQLite's write lock. After a read, a transaction would not wait for it.
 pub(super) async fn lock_database(session: &mut dyn Session) -> Result<(), Fault> {
     session.script("UPDATE stockroom_items SET stock = stock WHERE false").await

@@ -43,6 +43,8 @@ pub struct Loader<'l> {
     further: Vec<TenantItem>,
     /// Rows to lock if they are free.
     optional: Vec<TenantItem>,
+    /// Candidates that were found locked without being chosen.
+    skipped: Vec<TenantItem>,
     /// Whether rows have been read since the keys were.
     has_old_keys: bool,
     pub facts: Facts,
@@ -60,9 +62,18 @@ impl<'l> Loader<'l> {
             items::lock_database(view.session).await?;
         }
         awaited.extend(needs.iter().flat_map(|needs| view.memory.recipes.likely_rows(*needs)));
-        let (optional, facts) = Default::default();
-        let mut loader =
-            Self { view, needs, plan, further: awaited, optional, has_old_keys: false, facts };
+        let (optional, skipped, facts) = Default::default();
+        let mut loader = Self {
+            view,
+            needs,
+            plan,
+            further: awaited,
+            optional,
+            skipped,
+            has_old_keys: false,
+            facts,
+        };
+        loader.guess_sales().await?;
         loader.load().await?;
         let skus = needs.iter().filter(|needs| needs.all_locations).flat_map(|needs| needs.items());
         loader.preview(&[], &distinct(skus)).await?;
@@ -81,11 +92,48 @@ impl<'l> Loader<'l> {
             self.plan.locking != Locking::None && chosen.len() + chosen_if_free.len() > 0;
         if has_chosen {
             self.further.extend(chosen);
-            self.optional.extend(chosen_if_free);
+            self.optional.extend(chosen_if_free.iter().cloned());
         } else if !self.has_new_keys().await? {
             return Ok(false);
         }
-        self.load().await.map(|()| true)
+        self.load().await?;
+        if let Some(locked) = chosen_if_free.iter().rfind(|it| self.facts.locked.contains(it)) {
+            self.skip_locked_after(locked).await?;
+        }
+        Ok(true)
+    }
+
+    /// Finds the rows of the sales that returns act on, so that all are locked in one order.
+    async fn guess_sales(&mut self) -> Result<(), Fault> {
+        if self.plan.locking == Locking::All {
+            let sales =
+                distinct(self.needs.iter().filter(|it| it.returns).filter_map(|it| it.order()));
+            let facts = Facts { keys: self.view.keys(&sales).await?, ..Facts::default() };
+            self.further.extend(self.needs.iter().flat_map(|needs| sold_rows(*needs, &facts)));
+        }
+        Ok(())
+    }
+
+    /// Gets past the locked candidates that follow `locked`, and locks only the first free one.
+    /// Choosing would find them one at a time.
+    async fn skip_locked_after(&mut self, locked: &TenantItem) -> Result<(), Fault> {
+        let facts = &mut self.facts;
+        let Some(needs) = self.needs.iter().find(|it| it.candidates().any(|name| name == *locked))
+        else {
+            return Ok(());
+        };
+        let following = needs.candidates().skip_while(|name| name != locked);
+        let previewed =
+            following.map_while(|name| Some((facts.previews.get(&name)?.as_ref(), name)));
+        let (ids, mut names): (Vec<_>, Vec<_>) = previewed
+            .filter_map(|(row, name)| {
+                Some((row.filter(|it| !it.deleted && it.available() > 0)?.id, name))
+            })
+            .unzip();
+        names.truncate(items::first_free(self.view.session, &ids).await?);
+        facts.locked.extend(names.iter().cloned());
+        self.skipped.extend(names);
+        Ok(())
     }
 
     async fn preview(&mut self, names: &[TenantItem], skus: &[TenantItem]) -> Result<(), Fault> {
@@ -95,6 +143,14 @@ impl<'l> Loader<'l> {
         let (rows, facts) = (self.view.preview(names, skus).await?, &mut self.facts);
         self.view.memory.recipes.learn(&rows);
         facts.now = rows.iter().map(|(_, row)| row.read_at).fold(facts.now, Ord::max);
+        if names.len() >= lapses::MANY_ITEMS && self.view.scope != Some(Scope::Savepoint) {
+            let states = &self.view.memory.states;
+            let is_new =
+                |(name, row): &&Found| states.peek(name).is_none_or(|it| it.version < row.version);
+            rows.iter()
+                .filter(is_new)
+                .for_each(|(name, row)| states.insert(name.clone(), row.clone()));
+        }
         facts.previews.extend(names.iter().map(|name| (name.clone(), None)));
         facts.previews.extend(rows.into_iter().map(|(name, row)| (name, Some(row))));
         self.has_old_keys = self.plan.keys;
@@ -144,6 +200,7 @@ impl<'l> Loader<'l> {
             if agree(&holds, &facts) {
                 facts.holds = holds.records;
                 facts.keep_lapses();
+                let names = distinct(names.into_iter().chain(self.optional.iter().cloned()));
                 read_the_rest(view, needs, &names, &mut facts).await?;
                 self.keep(facts, names);
                 return Ok(());
@@ -156,10 +213,13 @@ impl<'l> Loader<'l> {
     fn keep(&mut self, mut facts: Facts, names: Vec<TenantItem>) {
         facts.previews = std::mem::take(&mut self.facts.previews);
         facts.now = facts.now.max(self.facts.now);
-        if facts.items.len() < names.len() + self.optional.len() {
-            let all = names.into_iter().chain(self.optional.iter().cloned());
-            let absent =
-                all.filter(|name| !facts.items.contains_key(name) && !facts.locked.contains(name));
+        let is_tried =
+            |name: &TenantItem| facts.items.contains_key(name) || names.binary_search(name).is_ok();
+        facts.locked.extend(self.skipped.iter().filter(|name| !is_tried(name)).cloned());
+        if facts.items.len() < names.len() {
+            let absent = names
+                .into_iter()
+                .filter(|name| !facts.items.contains_key(name) && !facts.locked.contains(name));
             facts.previews.extend(absent.map(|name| (name, None)));
         }
         (self.facts, self.has_old_keys) = (facts, false);
@@ -321,7 +381,7 @@ async fn read_the_rest(
     if creates_and_holds && facts.items.is_empty() {
         facts.now = items::now(view.session).await?;
     }
-    // A creation or a new limit needs no such check, as its own insert will meet the newer row.
+    // A creation needs no such check, as its own insert will meet the newer row.
     if view.scope == Some(Scope::Savepoint)
         && view.session.dialect() == Dialect::Postgres
         && !needs.iter().all(|needs| needs.creates)
@@ -329,11 +389,8 @@ async fn read_the_rest(
         let acted_on = needs.iter().filter(|needs| needs.hold == HoldNeed::Existing);
         let mut orders = distinct(acted_on.filter_map(|needs| needs.order()));
         orders.retain(|order| !facts.holds.contains_key(order) && !facts.keys.contains_key(order));
-        let is_absent = |name: &&TenantItem| {
-            !name.item.is_limit()
-                && !facts.items.contains_key(*name)
-                && !facts.locked.contains(*name)
-        };
+        let is_absent =
+            |name: &&TenantItem| !facts.items.contains_key(*name) && !facts.locked.contains(*name);
         probe::absences(view.session, &Vec::from_iter(names.iter().filter(is_absent)), &orders)
             .await?;
     }

@@ -238,7 +238,7 @@ async fn read_unlocked(
     skus: &[TenantItem],
     memory: &Memory,
 ) -> Result<Vec<Found>, Fault> {
-    let mut rows = lapses::items(session, names, memory).await?;
+    let mut rows = lapses::items_anew(session, names, memory).await?;
     rows.extend(lapses::at_all_locations(session, skus, memory).await?);
     Ok(rows)
 }

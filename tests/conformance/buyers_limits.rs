@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use stockroom::{Error, HoldState, Listing};
+use stockroom::{Error, HoldState, Listing, Rest};
 
 use super::shop::{HOUR, Shop, race, refused};
 use super::ways::in_every_way;
@@ -111,4 +111,18 @@ fn the_audit_checks_the_counts() {
     assert_eq!((finding.item.limit(), finding.held), (Some("bob"), 2));
     shop.repair([finding.item]).run().unwrap();
     assert_eq!(shop.limit_count("bob").unwrap(), 2);
+}
+
+#[test]
+fn a_kit_that_is_confirmed_by_its_parts_counts_once() {
+    let shop = Shop::with(&[("ticket", 50), ("parking", 50)]);
+    shop.define_kit("family", [("ticket", 4), ("parking", 1)]).run().unwrap();
+    for (buyer, kits) in [("ann", 1), ("bob", 6)] {
+        shop.reserve([("family", kits)], HOUR).limit(buyer, 6).key(buyer).run().unwrap();
+    }
+    shop.confirm_part("ann", [("parking", 1)], Rest::Keep).key("part").run().unwrap();
+    shop.take_back("ann", [("parking", 1)]).run().unwrap();
+    shop.confirm("ann").run().unwrap();
+    shop.confirm_part("bob", [("ticket", 4)], Rest::Release).run().unwrap();
+    assert_eq!(["ann", "bob"].map(|buyer| shop.limit_count(buyer).unwrap()), [1, 1]);
 }

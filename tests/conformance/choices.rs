@@ -73,6 +73,21 @@ fn a_seat_that_comes_free_is_the_next_buyers() {
 }
 
 #[test]
+fn remembered_seats_are_not_taken_for_sold() {
+    let shop = Shop::new();
+    add_seats(&shop, 1200);
+    let other = shop.instance();
+    other.take_any(600, (0..1200).map(seat)).key("sale").run().unwrap();
+    other.reserve_any(500, (0..1200).map(seat), HOUR).run().unwrap();
+    let next = || skus(&shop.take_first(blocks(1200, 1)).run().unwrap()).concat();
+    assert_eq!([next(), next()], [seat(1100), seat(1101)]);
+    other.take_back("sale", [(seat(500), 1)]).run().unwrap();
+    assert_eq!(next(), seat(500));
+    shop.pass(HOUR * 2);
+    assert_eq!(next(), seat(600));
+}
+
+#[test]
 fn buyers_on_several_instances_all_get_seats_of_their_own() {
     let shop = Shop::new();
     add_seats(&shop, 800);

@@ -40,6 +40,21 @@ fn a_locked_candidate_is_passed_over_while_another_is_free() {
 }
 
 #[test]
+fn hundreds_of_locked_candidates_are_passed_over() {
+    let shop = patient_shop();
+    add_seats(&shop, 800);
+    let mut host = shop.connection();
+    host.batch_execute("BEGIN").unwrap();
+    shop.take_any(700, (0..800).map(seat)).run_on(&mut host).unwrap();
+    despite(host, || {
+        for (index, way) in Way::ALL.into_iter().enumerate() {
+            let sale = way.finish(&shop, || shop.take_first(blocks(800, 2))).unwrap();
+            assert_eq!(skus(&sale)[0], seat(700 + index * 2));
+        }
+    });
+}
+
+#[test]
 fn the_last_candidate_is_waited_for() {
     for way in Way::ALL {
         let shop = patient_shop();
@@ -94,6 +109,10 @@ fn an_old_snapshot_causes_no_false_refusal_and_passes_no_limit() {
     let chosen = in_old_snapshot(&restock, shop.take_any(1, ["seat"]));
     assert!(matches!(chosen, Ok(_) | Err(Error::RestartTransaction { .. })), "{chosen:?}");
     assert_eq!(chosen.is_ok(), BACKEND != Backend::Postgres);
+
+    let create = || drop(shop.create("new", 1).run().unwrap());
+    let chosen = in_old_snapshot(&create, shop.take_any(1, ["new"]));
+    assert!(matches!(chosen, Ok(_) | Err(Error::RestartTransaction { .. })), "{chosen:?}");
 
     let rival = || drop(shop.take([("ticket", 2)]).limit("ann", 2).run().unwrap());
     shop.create("other", 9).run().unwrap();

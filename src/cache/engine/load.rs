@@ -161,7 +161,9 @@ impl<K: Key, V: Clone + Send + Sync + 'static, E: Send + Sync + 'static> Engine<
         if verdict == Verdict::Answered {
             self.breaker.record_success(flight.hash, attempt.ticket);
         } else {
-            let blames_source = !attempt.call.has_unanswered_reads();
+            // One call is one failure, however many keys it has.
+            let blames_source =
+                attempt.call.key == flight.hash && !attempt.call.has_unanswered_reads();
             self.breaker.record_failure(flight.hash, attempt.ticket, blames_source, now);
         }
         self.counters.add_load_time(took);

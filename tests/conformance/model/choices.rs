@@ -135,6 +135,8 @@ impl Model {
                 continue;
             }
             let (mut free, all) = (before.clone(), parts(&lines, recipe));
+            let mut kits_first = lines.clone();
+            kits_first.sort_by_key(|line| line.0 != KIT || recipe.len() == 1);
             let fits = match ask {
                 Ask::Any(name, count) => (0..*count)
                     .all(|_| take_whole(&mut free, &parts(&[(name, 1)], recipe), &PLACES)),
@@ -142,7 +144,7 @@ impl Model {
                     take_whole(&mut free, &all, places)
                         || match split {
                             Split::Freely => take(&mut free, &all, places),
-                            Split::BetweenLines => lines
+                            Split::BetweenLines => kits_first
                                 .iter()
                                 .all(|it| take_whole(&mut free, &parts(&[*it], recipe), places)),
                             Split::Never => false,

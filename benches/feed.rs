@@ -173,13 +173,7 @@ fn size(backend: Backend, entries: i64) {
              run_on timestamp NOT NULL DEFAULT CURRENT_TIMESTAMP);
          INSERT INTO __diesel_schema_migrations (version) VALUES ('00000000000000stockroom001')",
     );
-    let numbers = |last: i64| match backend {
-        Backend::Postgres => format!("generate_series(1, {last}) seq"),
-        Backend::Sqlite => format!(
-            "(WITH RECURSIVE n(seq) AS (SELECT 1 UNION ALL SELECT seq + 1 FROM n WHERE seq < {last}) SELECT seq FROM n)"
-        ),
-        _ => format!("seq_1_to_{last}"),
-    };
+    let numbers = |last| common::numbers(backend, last);
     sql.run(&format!(
         "INSERT INTO stockroom_items (sku, stock, version) VALUES ('0', {entries}, {entries});
          INSERT INTO stockroom_ledger (item_id, version, stock_change, stock, kind, request_key, recorded_at)

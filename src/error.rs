@@ -4,7 +4,7 @@ use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
 
-use crate::{HoldState, ItemKey, Position};
+use crate::{Hold, HoldState, ItemKey, Position};
 
 /// A result whose error is [`Error`] unless stated otherwise.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -87,8 +87,25 @@ pub enum Error {
     HoldClosed {
         /// The hold's key.
         hold: String,
-        /// Confirmed, released or lapsed.
+        /// Any but open.
         state: HoldState,
+    },
+
+    /// 409: the hold is not what the request was [expecting](crate::Request::expecting). It stays
+    /// as it is.
+    #[error("hold {:?} differs from what was expected", hold.key)]
+    #[non_exhaustive]
+    HoldDiffers {
+        /// The hold as it is now.
+        hold: Box<Hold>,
+    },
+
+    /// 410: the movements since a count's time are no longer all in the ledger.
+    #[error("the count of item {item} is older than the history that is kept")]
+    #[non_exhaustive]
+    HistoryPruned {
+        /// The item.
+        item: ItemKey,
     },
 
     /// 409: a confirm asks for more than is held, or a return for more than is still sold.

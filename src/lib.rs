@@ -22,9 +22,9 @@ pub use inventory::{
     InventoryRepository, ItemCacheBuilder, ItemCacheKey, Pruning, Request, Response,
 };
 pub use model::{
-    Availability, Consumer, Count, Entry, EntryKind, Event, EventBatch, Finding, History, Hold,
-    HoldLine, HoldState, Item, ItemKey, KitLine, Line, Listing, Location, Page, Position, Pruned,
-    Receipt, Rest, Revision, Split, StocktakeReport,
+    Availability, Consumer, Count, Entry, EntryKind, Event, EventBatch, Finding, HeldItem, History,
+    Hold, HoldLine, HoldListing, HoldState, Item, ItemKey, KitLine, Line, Listing, Location, Page,
+    Position, Pruned, Receipt, Rest, Revision, Span, Split, StocktakeReport,
 };
 pub use tables::{Repository, Versioned};
 
@@ -35,6 +35,10 @@ struct Checkout;
 #[cfg(doctest)]
 #[doc = include_str!("../docs/choosing.md")]
 struct Choosing;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/warehouse.md")]
+struct Warehouse;
 
 #[cfg(doctest)]
 #[doc = include_str!("../docs/feed.md")]

@@ -32,6 +32,8 @@ pub fn rejected(error: &Error) {
         Error::Conflict { .. } => (REFUSALS, "conflict"),
         Error::KeyReused { .. } => (REFUSALS, "key_reused"),
         Error::HoldClosed { .. } => (REFUSALS, "hold_closed"),
+        Error::HoldDiffers { .. } => (REFUSALS, "hold_differs"),
+        Error::HistoryPruned { .. } => (REFUSALS, "history_pruned"),
         Error::ExceedsOrder { .. } => (REFUSALS, "exceeds_order"),
         Error::NotSoldYet { .. } => (REFUSALS, "not_sold_yet"),
         Error::Backordered { .. } => (REFUSALS, "backordered"),

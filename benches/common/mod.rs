@@ -72,3 +72,14 @@ pub fn run_all(mut requests: impl Iterator<Item = Request>) {
             .for_each(|response| drop(futures_lite::future::block_on(response).unwrap()));
     }
 }
+
+/// A table whose column `seq` counts from 1 to `last`.
+pub fn numbers(backend: support::Backend, last: i64) -> String {
+    match backend {
+        support::Backend::Postgres => format!("generate_series(1, {last}) seq"),
+        support::Backend::Sqlite => format!(
+            "(WITH RECURSIVE n(seq) AS (SELECT 1 UNION ALL SELECT seq + 1 FROM n WHERE seq < {last}) SELECT seq FROM n)"
+        ),
+        _ => format!("seq_1_to_{last}"),
+    }
+}

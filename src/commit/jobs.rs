@@ -66,7 +66,7 @@ impl Jobs {
         let held = order.and_then(|order| self.holds.get(&order));
         let knows_rows = !needs.chooses() && (held.is_some() || needs.hold != HoldNeed::Existing);
         let held = held.as_deref().unwrap_or_default();
-        rows.extend_from_slice(held);
+        rows.extend(held);
         rows.sort_unstable();
         rows.dedup();
         if let Some(order) = order.filter(|_| knows_rows && rows.len() > held.len()) {

@@ -8,7 +8,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use diesel::r2d2::R2D2Connection;
-use parking_lot::{Mutex, RwLock};
+use parking_lot::{Mutex, RecursiveRwLock};
 use r2d2::ManageConnection;
 use scheduled_thread_pool::{OnPoolDropBehavior, ScheduledThreadPool};
 
@@ -126,7 +126,7 @@ struct Dialler<C> {
     /// Each thread that is connecting holds a reference, which is how they are counted.
     url: Arc<str>,
     timeout: Duration,
-    dialling: Arc<RwLock<()>>,
+    dialling: Arc<RecursiveRwLock<()>>,
     first: Mutex<Option<C>>,
     _anchor: Mutex<Option<C>>,
 }
@@ -140,7 +140,7 @@ impl<C: PoolConnection + R2D2Connection> ManageConnection for Manager<C> {
         if let Some(connection) = self.0.first.lock().take() {
             return Ok(connection);
         }
-        let _dialling = self.0.dialling.read_recursive();
+        let _dialling = self.0.dialling.read();
         let silent = || DatabaseError::new("cannot connect: the server does not answer");
         if Arc::strong_count(&self.0.url) > MAX_CONNECTING {
             return Err(silent());

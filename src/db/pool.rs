@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use futures_lite::future::block_on;
-use parking_lot::{Mutex, RwLock};
+use parking_lot::{Mutex, RecursiveRwLock};
 use r2d2::ManageConnection;
 
 use super::backend::Supported;
@@ -67,7 +67,7 @@ pub struct Pool {
     /// Names the database, for SQLite's one write lock.
     pub(super) file: RowId,
     /// Held for reading while a pool of our own opens a connection.
-    pub(super) dialling: Arc<RwLock<()>>,
+    pub(super) dialling: Arc<RecursiveRwLock<()>>,
     /// The deadline, if Stockroom opens the connections.
     pub(super) own_deadline: Option<Duration>,
     cache_statements: bool,

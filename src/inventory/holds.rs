@@ -52,6 +52,35 @@ impl InventoryRepository {
         self.request(Verb::Confirm { late: true }, Ok(Vec::new())).on(hold)
     }
 
+    /// Marks `hold` as paid. It then never lapses, and its units stay in the stock until
+    /// [`confirm`](Self::confirm) or [`confirm_part`](Self::confirm_part) ships them. It can still
+    /// be resized or released.
+    ///
+    /// Like [`confirm_or_take`](Self::confirm_or_take), it serves a hold that has lapsed if its
+    /// units are still there, and otherwise closes it. For a hold that is allocated or confirmed
+    /// already, it is a replay.
+    ///
+    /// ```
+    /// # let inventory = stockroom::InventoryRepository::connect(":memory:")?;
+    /// # inventory.migrate()?;
+    /// # inventory.create("mug", 10).run()?;
+    /// # inventory.reserve([("mug", 2)], std::time::Duration::from_secs(600)).key("cart-9").run()?;
+    /// inventory.allocate("cart-9").expecting([("mug", 2)]).run()?;
+    /// let mug = inventory.item("mug")?.unwrap();
+    /// assert_eq!((mug.stock, mug.allocated, mug.available), (10, 2, 8));
+    /// # Ok::<(), stockroom::Error>(())
+    /// ```
+    pub fn allocate(&self, hold: impl AsRef<str>) -> Request {
+        self.request(Verb::Allocate, Ok(Vec::new())).on(hold)
+    }
+
+    /// [Extends](Self::extend) an open `hold`, or opens a lapsed one again for `duration`. If its
+    /// units or its limit no longer allow that, it is refused and stays lapsed.
+    pub fn renew(&self, hold: impl AsRef<str>, duration: Duration) -> Request {
+        let draft = input::duration(duration).map(|time| (Verb::Renew(time), Vec::new()));
+        Request::new(self, draft, |answer| answer.receipt).on(hold)
+    }
+
     /// Sells `lines` out of `hold`. More than it holds is refused with
     /// [`Error::ExceedsOrder`](crate::Error::ExceedsOrder).
     ///
@@ -86,5 +115,18 @@ impl InventoryRepository {
         lines: impl IntoIterator<Item = (impl Into<ItemKey>, i64)>,
     ) -> Request {
         self.request(Verb::Resize, input::order(lines)).on(hold)
+    }
+}
+
+impl<T> Request<T> {
+    /// Has a confirm or an allocation refused with [`Error::HoldDiffers`](crate::Error::HoldDiffers)
+    /// unless its hold is for exactly `lines`, which were paid for. That refusal closes nothing.
+    ///
+    /// The lines are written as for a `reserve`, and include what has been shipped already.
+    pub fn expecting(self, lines: impl IntoIterator<Item = (impl Into<ItemKey>, i64)>) -> Self {
+        self.with_option("expecting", |verb, _, options| {
+            options.expected = Some(input::order(lines)?);
+            Ok(matches!(verb, Verb::Confirm { .. } | Verb::ConfirmPart(_) | Verb::Allocate))
+        })
     }
 }

@@ -1,5 +1,6 @@
 //! Reads, which always go to the database.
 
+use chrono::{DateTime, Utc};
 use foldhash::HashMap;
 
 use super::{InventoryRepository, Shared};
@@ -7,7 +8,10 @@ use crate::db::{Database, Lock};
 use crate::limits::{self, MAX_ITEMS, check_name, check_page_size};
 use crate::rules::{TenantItem, TenantKey};
 use crate::storage::{self, Memory, lapses};
-use crate::{Entry, Error, History, Hold, Item, ItemKey, Listing, Page, Result, Subject};
+use crate::{
+    Entry, Error, HeldItem, History, Hold, HoldListing, Item, ItemKey, Listing, Page, Result, Span,
+    Subject,
+};
 
 /// Reads block their thread. An async service wraps them in [`offload`](Self::offload).
 impl InventoryRepository {
@@ -50,7 +54,9 @@ impl InventoryRepository {
     /// ```
     pub fn list(&self, listing: &Listing) -> Result<Page<Item>> {
         let Page { items, next } = self.list_states(listing)?;
-        let items = items.into_iter().map(|(name, state)| state.to_item(name.item)).collect();
+        let items = items.into_iter().map(|(name, state)| state.to_item(name.item));
+        let items =
+            items.filter(|item| listing.below.is_none_or(|level| item.available < level)).collect();
         Ok(Page { items, next })
     }
 
@@ -83,8 +89,84 @@ impl InventoryRepository {
     /// Finding none does not settle an [`Error::OutcomeUnknown`], whose commit may still be on its
     /// way. Repeating the request does.
     pub fn order(&self, key: impl AsRef<str>) -> Result<Vec<Entry>> {
+        let name = [self.order_name(key.as_ref())?];
+        self.shared
+            .database
+            .read(async |session| storage::ledger::of_requests(session, &name).await)
+    }
+
+    /// A page of all the entries of the sale or hold with this key: its first request, and its
+    /// changes, lapses, shipments and returns. There are none if it is unknown or has been pruned.
+    pub fn order_history(
+        &self,
+        key: impl AsRef<str>,
+        page: History,
+    ) -> Result<Page<Entry, History>> {
         let name = self.order_name(key.as_ref())?;
-        self.shared.database.read(async |session| storage::ledger::order(session, &name).await)
+        check_page_size(page.size)?;
+        let all = self
+            .shared
+            .database
+            .read(async |session| storage::order_history::read(session, &name).await)?;
+        let mut numbered: Vec<_> = (1..).zip(all).collect();
+        if page.newest_first {
+            numbered.reverse();
+        }
+        numbered.retain(
+            |(number, _)| if page.newest_first { *number < page.past } else { *number > page.past },
+        );
+        let next = (numbered.len() > page.size).then(|| page.past(numbered[page.size - 1].0));
+        Ok(Page {
+            items: numbered.into_iter().take(page.size).map(|(_, entry)| entry).collect(),
+            next,
+        })
+    }
+
+    /// A page of who holds what. A page looks at no more than 5,000 items, so it may be short or
+    /// empty and have a next one.
+    ///
+    /// ```
+    /// use stockroom::{HoldListing, Listing};
+    ///
+    /// # let inventory = stockroom::InventoryRepository::connect(":memory:")?;
+    /// # inventory.migrate()?;
+    /// # inventory.create("mug", 10).run()?;
+    /// inventory.reserve([("mug", 2)], std::time::Duration::from_secs(600)).key("cart-9").run()?;
+    /// let page = inventory.holds(&HoldListing::of(Listing::first(50).sku("mug")))?;
+    /// assert_eq!((page.items[0].hold.as_str(), page.items[0].line.held), ("cart-9", 2));
+    /// # Ok::<(), stockroom::Error>(())
+    /// ```
+    pub fn holds(&self, listing: &HoldListing) -> Result<Page<HeldItem, HoldListing>> {
+        let tenant = self.tenant_name()?;
+        listing.items.check_without_level()?;
+        self.shared
+            .database
+            .read(async |session| storage::hold_list::page(session, &tenant, listing).await)
+    }
+
+    /// A page of the entries of all the tenant's items, by the times of their commits. A page may be
+    /// short or empty and have a next one. It reaches as far back as pruning has left the feed.
+    ///
+    /// A commit that is still open is missed, so follow the present with the [feed](crate::Feed).
+    pub fn entries(&self, span: &Span) -> Result<Page<Entry, Span>> {
+        let tenant = self.tenant_name()?;
+        check_page_size(span.size)?;
+        if span.within.is_none() {
+            self.sequence_all()?;
+        }
+        // No backend stores all the times that chrono has.
+        let within = |time: DateTime<Utc>| {
+            time.clamp(DateTime::UNIX_EPOCH, DateTime::from_timestamp_nanos(i64::MAX))
+        };
+        let span = Span { times: within(span.times.start)..within(span.times.end), ..span.clone() };
+        self.shared
+            .database
+            .read(async |session| storage::feed::span::page(session, &tenant, &span).await)
+    }
+
+    /// The time by the database's clock, which stamps entries and ends holds.
+    pub fn now(&self) -> Result<DateTime<Utc>> {
+        self.shared.database.read(async |session| storage::items::now(session).await)
     }
 
     /// A page of an item's ledger, also if it is deleted. Fails with [`Error::NotFound`] if it

@@ -133,6 +133,10 @@ impl<T> Request<T> {
     /// request may have several values, which are written in this order. They are no part of what
     /// its key stands for, so a replay ignores them.
     pub fn with<V: Send + Sync + 'static>(mut self, writer: &BatchWriter<V>, value: V) -> Self {
+        if let Ok((Verb::Stocktake { writes_all, .. }, _)) = &mut self.draft {
+            // Only a key in the ledger makes sure that the value is stored once.
+            *writes_all = true;
+        }
         self.host_rows.push(writer.row(value));
         self
     }

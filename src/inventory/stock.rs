@@ -2,6 +2,7 @@
 
 use super::{InventoryRepository, Request, input};
 use crate::limits::{self, MAX_ITEMS};
+use crate::model::Basis;
 use crate::rules::{Answer, Lines, Verb};
 use crate::{Count, Error, ItemKey, Location, Result, Revision, StocktakeReport};
 
@@ -74,6 +75,12 @@ impl InventoryRepository {
         self.request(Verb::Backorder, input::levels([(item, limit)], "backorder limit"))
     }
 
+    /// Keeps `units` from new sales and holds, and out of what is shown as available. It moves
+    /// nothing, may be more than the stock, and stops no confirm of a live hold and no transfer.
+    pub fn set_safety_stock(&self, item: impl Into<ItemKey>, units: i64) -> Request {
+        self.request(Verb::SafetyStock, input::levels([(item, units)], "safety stock"))
+    }
+
     /// Moves units of each SKU between two locations, where `None` is the default one. The item
     /// must exist at both. Only units on hand that are not held can move, or else it is refused
     /// with [`Error::InsufficientStock`].
@@ -135,7 +142,8 @@ impl InventoryRepository {
     }
 
     /// Records many counts in one commit. One that is refused, for whatever reason, does not stop
-    /// the rest.
+    /// the rest. One that agrees is not written, unless the request has a value for a
+    /// [writer](Request::with). If nothing is written, the key stays unused.
     ///
     /// ```
     /// use stockroom::Count;
@@ -154,13 +162,37 @@ impl InventoryRepository {
         &self,
         counts: impl IntoIterator<Item = Count>,
     ) -> Request<StocktakeReport> {
-        Request::new(self, stocktake(counts, true), |Answer { receipt, refused, .. }| {
-            StocktakeReport {
+        Request::new(
+            self,
+            stocktake(counts, true),
+            |Answer { receipt, refused, created, .. }| StocktakeReport {
                 key: receipt.key,
                 replayed: receipt.replayed,
                 counted: receipt.lines,
+                created,
                 refused,
-            }
+            },
+        )
+    }
+}
+
+impl<T> Request<T> {
+    /// Has a [return](InventoryRepository::take_back) restock the same SKUs at `location`. Its lines
+    /// still name what was sold. Refused with [`Error::NotFound`] if one has no item there.
+    pub fn returned_to(self, location: impl Into<Location>) -> Self {
+        self.with_option("returned_to", |verb, _, options| {
+            options.destination.insert(location.into()).check()?;
+            Ok(matches!(verb, Verb::Return))
+        })
+    }
+}
+
+impl Request<StocktakeReport> {
+    /// Reports what the counts would do, and writes nothing.
+    pub fn dry_run(self) -> Self {
+        self.with_option("dry_run", |_, _, options| {
+            options.is_dry_run = true;
+            Ok(true)
         })
     }
 }
@@ -189,16 +221,23 @@ fn stocktake(counts: impl IntoIterator<Item = Count>, each: bool) -> Result<(Ver
     let (mut counts, mut invalid) = (Vec::with_capacity(all.len()), Vec::new());
     for same_item in all.chunk_by(|a, b| a.item == b.item) {
         let (count, item) = (&same_item[0], &same_item[0].item);
-        match item.check().and(if same_item.len() > 1 {
-            Err(input::listed_twice(item))
-        } else {
-            Ok(())
-        }) {
+        let checked = item.check().and_then(|()| match count.basis {
+            _ if same_item.len() > 1 => Err(input::listed_twice(item)),
+            Basis::Time(1..) => Ok(()),
+            Basis::Time(_) => {
+                Err(Error::invalid(format!("the count of item {item} is from before 1970")))
+            }
+            _ if count.creates => {
+                Err(Error::invalid(format!("the count of item {item} needs a time to create it")))
+            }
+            _ => Ok(()),
+        });
+        match checked {
             Ok(()) => counts.push(count.clone()),
             Err(error) if each => invalid.push((item.clone(), error)),
             Err(error) => return Err(error),
         }
     }
     let lines = counts.iter().map(|count| (count.item.clone(), count.units)).collect();
-    Ok((Verb::Stocktake { counts, each, invalid }, lines))
+    Ok((Verb::Stocktake { counts, each, writes_all: !each, invalid }, lines))
 }

@@ -34,7 +34,7 @@ impl InventoryRepository {
     /// ```
     pub fn audit(&self, listing: &Listing) -> Result<Page<Finding>> {
         let tenant = self.tenant_name()?;
-        listing.check()?;
+        listing.check_without_level()?;
         let examined = self
             .shared
             .database
@@ -59,6 +59,7 @@ impl InventoryRepository {
     /// Nothing depends on this: lapsed units are for sale at once. It brings the `reserved` column
     /// up to date for those who read the table with SQL.
     pub fn sweep(&self, listing: &Listing) -> Result<Page<ItemKey>> {
+        listing.check_without_level()?;
         let Page { items, next } = self.list_states(listing)?;
         let lapsed = items.into_iter().filter(|(_, state)| state.lapsed > 0);
         let items: Vec<_> = lapsed.map(|(name, _)| name.item).collect();

@@ -18,6 +18,10 @@ pub struct Finding {
     pub reserved: i64,
     /// The units that its unsettled holds add up to.
     pub held: i64,
+    /// The allocated units in its row.
+    pub allocated: i64,
+    /// The units that its allocated holds add up to.
+    pub allocations: i64,
     /// How many of its versions have no ledger entry.
     pub unrecorded_versions: i64,
 }
@@ -26,6 +30,7 @@ impl Finding {
     pub(crate) fn is_clean(&self) -> bool {
         self.stock == self.ledger_stock
             && self.reserved == self.held
+            && self.allocated == self.allocations
             && self.unrecorded_versions == 0
     }
 }
@@ -38,6 +43,9 @@ impl fmt::Display for Finding {
         }
         if self.reserved != self.held {
             write!(f, "; reserved {}, holds {}", self.reserved, self.held)?;
+        }
+        if self.allocated != self.allocations {
+            write!(f, "; allocated {}, allocations {}", self.allocated, self.allocations)?;
         }
         if self.unrecorded_versions != 0 {
             write!(f, "; {} versions unrecorded", self.unrecorded_versions)?;

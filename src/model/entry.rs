@@ -24,6 +24,8 @@ pub struct Entry {
     pub reserved: i64,
     /// The backorder limit after this change.
     pub backorder_limit: i64,
+    /// The safety stock after this change.
+    pub safety_stock: i64,
     /// The request's idempotency key. A lapse has none, and nor has the release with which a
     /// refused confirm closes its hold.
     pub key: Option<String>,
@@ -86,6 +88,12 @@ pub enum EntryKind {
     Lapse,
     /// A repair recorded what had been changed behind the ledger's back.
     Correction,
+    /// A hold was marked as paid.
+    Allocate,
+    /// A hold got a new time, and its units back if it had lapsed.
+    Renew,
+    /// The safety stock was set.
+    SafetyStock,
     /// A kit was defined, deleted, sold, held or returned. Only the kit's own
     /// [history](crate::InventoryRepository::history) has these entries.
     Kit,
@@ -99,7 +107,7 @@ pub enum EntryKind {
 
 impl EntryKind {
     /// These names are stored in the ledger, so they never change.
-    const NAMES: [(Self, &str); 20] = [
+    const NAMES: [(Self, &str); 23] = [
         (Self::Create, "create"),
         (Self::Delete, "delete"),
         (Self::Sale, "sale"),
@@ -116,6 +124,9 @@ impl EntryKind {
         (Self::Resize, "resize"),
         (Self::Lapse, "lapse"),
         (Self::Correction, "correction"),
+        (Self::Allocate, "allocate"),
+        (Self::Renew, "renew"),
+        (Self::SafetyStock, "safety_stock"),
         (Self::Kit, "kit"),
         (Self::Limit, "limit"),
         (Self::Purge, "purge"),

@@ -12,7 +12,7 @@ pub struct Hold {
     pub key: String,
     /// Where it is in its life.
     pub state: HoldState,
-    /// When it lapses unless it is closed first, by the database's clock.
+    /// When it lapses unless it is allocated or closed first, by the database's clock.
     pub expires_at: DateTime<Utc>,
     /// The items with held or confirmed units, in the order of their keys.
     pub lines: Vec<HoldLine>,
@@ -32,7 +32,23 @@ pub struct HoldLine {
     pub confirmed: i64,
 }
 
-/// The state of a [`Hold`]. It never returns to `Open`.
+/// One item of one hold, in a [list](crate::InventoryRepository::holds).
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct HeldItem {
+    /// The hold's key.
+    pub hold: String,
+    /// Its state.
+    pub state: HoldState,
+    /// The item with its units.
+    pub line: HoldLine,
+    /// When the hold was made.
+    pub reserved_at: DateTime<Utc>,
+    /// When it lapses if it is open, or when it did.
+    pub expires_at: DateTime<Utc>,
+}
+
+/// The state of a [`Hold`]. Confirmed and released are final.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum HoldState {
@@ -42,9 +58,10 @@ pub enum HoldState {
     Confirmed,
     /// A release closed it, or a confirm that found its units gone.
     Released,
-    /// Its time ran out. Only
-    /// [`confirm_or_take`](crate::InventoryRepository::confirm_or_take) can still confirm it.
+    /// Its time ran out. A late payment or a renewal can get its units back.
     Lapsed,
+    /// It is paid for, and keeps its units until they are shipped.
+    Allocated,
 }
 
 impl HoldState {
@@ -55,7 +72,13 @@ impl HoldState {
             Self::Confirmed => "confirmed",
             Self::Released => "released",
             Self::Lapsed => "lapsed",
+            Self::Allocated => "allocated",
         }
+    }
+
+    /// Whether it keeps its units from other buyers.
+    pub fn is_live(self) -> bool {
+        matches!(self, Self::Open | Self::Allocated)
     }
 }
 

@@ -112,9 +112,16 @@ pub struct Item {
     pub key: ItemKey,
     /// Units on hand, held ones included. Negative while backordered.
     pub stock: i64,
-    /// Units in live holds.
+    /// Units in live holds: `in_carts` and `allocated` together.
     pub reserved: i64,
-    /// What the next buyer can get: `stock - reserved + backorder_limit`, and at least zero.
+    /// Units in open holds, which may lapse.
+    pub in_carts: i64,
+    /// Units that are paid for and not yet shipped.
+    pub allocated: i64,
+    /// Units that new sales and holds cannot have.
+    pub safety_stock: i64,
+    /// What the next buyer can get: `stock - reserved - safety_stock + backorder_limit`, and at
+    /// least zero.
     pub available: i64,
     /// How many units may be promised beyond the stock.
     pub backorder_limit: i64,

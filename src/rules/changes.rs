@@ -28,13 +28,14 @@ impl<'a> Changes<'a> {
         self.items.iter().filter(|item| item.is_changed())
     }
 
-    /// Takes `units` out of the item's reserved ones, and gives its new version.
+    /// Takes `units` out of the item's reserved ones, and gives its new version. A `hold` comes
+    /// with the version of its previous entry.
     pub(super) fn add_lapse(
         &mut self,
         slot: usize,
         kind: EntryKind,
         units: i64,
-        hold: Option<&'a str>,
+        hold: Option<(&'a str, i64)>,
         line: usize,
     ) -> i64 {
         let item = &mut self.items[slot].state;
@@ -44,7 +45,9 @@ impl<'a> Changes<'a> {
             kind,
             key: None,
             line,
-            order: hold,
+            order: hold.map(|(key, _)| key),
+            previous_version: hold.map_or(0, |(_, version)| version),
+            counted_micros: 0,
             reason: None,
             actor: None,
             stock_change: 0,
@@ -89,10 +92,14 @@ pub struct NewEntry<'a> {
     pub key: Option<(&'a SmolStr, &'a Fingerprint)>,
     pub line: usize,
     pub order: Option<&'a str>,
+    /// That of its hold's previous entry for the item, or zero.
+    pub previous_version: i64,
+    pub counted_micros: i64,
     pub reason: Option<&'a str>,
     pub actor: Option<&'a str>,
     pub stock_change: i64,
     pub reserved_change: i64,
+    /// The change of the backorder limit, less that of the safety stock.
     pub limit_change: i64,
     pub after: ItemState,
     /// On the first entry of an order that has some, and no hold to keep them.

@@ -7,7 +7,7 @@ use smol_str::SmolStr;
 
 use super::fingerprint::Fingerprint;
 use super::{Candidates, Recipe, TenantItem, Terms};
-use crate::{Count, EntryKind, Error, ItemKey, Rest};
+use crate::{Count, EntryKind, Error, ItemKey, Location, Rest};
 
 /// Items with a quantity each, sorted by item and with no item twice.
 pub type Lines = Vec<(ItemKey, i64)>;
@@ -39,6 +39,12 @@ pub struct Options {
     pub terms: Terms,
     /// These stand in for the lines.
     pub candidates: Option<Arc<Candidates>>,
+    /// What its hold must be.
+    pub expected: Option<Lines>,
+    /// Where a return goes, if not to where it came from.
+    pub destination: Option<Location>,
+    /// Whether a stocktake only reports.
+    pub is_dry_run: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -51,6 +57,7 @@ pub enum Verb {
     /// The lines are negative at the source and positive at the destination.
     Transfer,
     Backorder,
+    SafetyStock,
     /// Its one line names the kit.
     DefineKit(Recipe),
     /// Its one line names the limit's row.
@@ -59,6 +66,8 @@ pub enum Verb {
     Stocktake {
         counts: Vec<Count>,
         each: bool,
+        /// Whether a count that changes nothing gets its entry too.
+        writes_all: bool,
         /// The counts that were refused for their form alone.
         invalid: Vec<(ItemKey, Error)>,
     },
@@ -70,6 +79,8 @@ pub enum Verb {
         late: bool,
     },
     ConfirmPart(Rest),
+    Allocate,
+    Renew(TimeDelta),
     Release,
     /// Releases a hold as a refused confirm does, without using a key.
     Close,
@@ -93,6 +104,9 @@ impl Verb {
             Self::Adjust => EntryKind::Adjust,
             Self::Transfer => EntryKind::Transfer,
             Self::Backorder => EntryKind::Backorder,
+            Self::SafetyStock => EntryKind::SafetyStock,
+            Self::Allocate => EntryKind::Allocate,
+            Self::Renew(_) => EntryKind::Renew,
             Self::DefineKit(_) => EntryKind::Kit,
             Self::RemoveLimit => EntryKind::Limit,
             Self::Stocktake { .. } => EntryKind::Stocktake,

@@ -6,7 +6,7 @@ use smol_str::SmolStr;
 
 use super::fingerprint::Fingerprint;
 use super::{Checkpoint, ItemState, Terms};
-use crate::{EntryKind, Finding, Hold, HoldLine, HoldState, ItemKey, KitLine, Line};
+use crate::{EntryKind, Finding, Hold, HoldLine, HoldState, ItemKey, KitLine, Line, Revision};
 
 /// Names an item across tenants. Rows are locked in this type's order.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -55,6 +55,8 @@ pub struct Facts {
     pub returned: HashMap<(TenantKey, ItemKey), i64>,
     /// The audit of the items to repair. `None` if the ledger is too long for one round.
     pub findings: HashMap<TenantItem, Option<Finding>>,
+    /// By item and time, for the counts that were taken at a time.
+    pub baselines: HashMap<(TenantItem, i64), Baseline>,
     /// How far long ledgers have now been added up.
     pub checkpoints: Vec<Checkpoint>,
 }
@@ -85,6 +87,17 @@ pub struct Missing {
     pub chosen_if_free: Vec<TenantItem>,
 }
 
+/// What an item's ledger says of the time at which it was counted.
+#[derive(Clone, Copy, Debug)]
+pub struct Baseline {
+    /// The item as it was read, but with the stock less the movements since that time.
+    pub read: Revision,
+    /// Whether a count that was taken later has changed, created or deleted the item.
+    pub is_superseded: bool,
+    /// Whether some of the movements may have been pruned.
+    pub is_pruned: bool,
+}
+
 /// What a key was first used for.
 #[derive(Clone, Debug)]
 pub struct KeyRecord {
@@ -104,10 +117,15 @@ pub struct Recorded {
     pub lines: Vec<Line>,
     pub kits: Vec<KitLine>,
     pub limit: Option<Line>,
+    /// The items of those lines that created them.
+    pub created: Vec<ItemKey>,
 }
 
 impl Recorded {
     pub fn push(&mut self, kind: EntryKind, line: Line, reserved_change: i64) {
+        if kind == EntryKind::Create {
+            self.created.push(line.item.clone());
+        }
         match kind {
             EntryKind::Limit => self.limit = Some(line),
             EntryKind::Kit => {
@@ -134,7 +152,7 @@ impl Recorded {
 pub struct HoldRecord {
     /// `Lapsed` once that is in the ledger. Until then, it follows from the time.
     pub state: HoldState,
-    /// `None` while it is open, and if a refusal has closed it.
+    /// The request that closed or allocated it. `None` if a refusal has closed it.
     pub closed_by: Option<SmolStr>,
     /// Sorted by item. A row stays when its units are gone.
     pub rows: Vec<HoldRow>,
@@ -171,6 +189,10 @@ impl HoldRecord {
     pub fn expires_at(&self) -> DateTime<Utc> {
         let first = self.held().map(|row| row.expires_at).min();
         first.or(self.rows.iter().map(|row| row.expires_at).max()).unwrap_or_default()
+    }
+
+    pub fn allocated(&self, item: &ItemKey) -> i64 {
+        if self.state == HoldState::Allocated { self.units(item) } else { 0 }
     }
 
     pub fn state_at(&self, now: DateTime<Utc>) -> HoldState {

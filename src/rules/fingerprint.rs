@@ -6,6 +6,7 @@
 use sha2::{Digest, Sha256};
 
 use super::{Candidates, Intent, Options, Verb};
+use crate::model::Basis;
 use crate::{ItemKey, Rest, Split};
 
 /// Half a SHA-256 digest, so that nobody can craft two orders that pass for each other.
@@ -37,7 +38,19 @@ impl Encoder {
         self.text(name);
     }
 
-    fn options(&mut self, Options { terms, candidates }: &Options) {
+    fn options(&mut self, options: &Options) {
+        let Options { terms, candidates, expected, destination, is_dry_run } = options;
+        if let Some(lines) = expected {
+            self.section("expecting");
+            lines.iter().for_each(|line| self.line(line));
+        }
+        if let Some(location) = destination {
+            self.section("to");
+            self.text(location.name().unwrap_or_default());
+        }
+        if *is_dry_run {
+            self.section("dry run");
+        }
         if let Some(candidates) = candidates {
             self.section("choice");
             self.0.update(candidates.digest);
@@ -77,10 +90,12 @@ impl Intent {
         for (index, line) in lines.iter().enumerate() {
             encoder.line(line);
             if let Verb::Stocktake { counts, .. } = verb {
-                let (read, keeps_movements) = (counts[index].read, counts[index].keeps_movements);
-                for number in [read.id, read.version, read.stock, keeps_movements.into()] {
-                    encoder.number(number);
-                }
+                let numbers = match counts[index].basis {
+                    Basis::Exact(read) => [read.id, read.version, read.stock, 0],
+                    Basis::AsOf(read) => [read.id, read.version, read.stock, 1],
+                    Basis::Time(micros) => [micros, counts[index].creates.into(), 0, 2],
+                };
+                numbers.into_iter().for_each(|number| encoder.number(number));
             }
         }
         if let Verb::DefineKit(recipe) = verb {
@@ -123,7 +138,8 @@ mod tests {
         let part = Verb::ConfirmPart(Rest::Keep);
         assert_eq!(hex(part, Some("cart")), 0x4b6bdd289cee1c1636dcb246a094f4ff);
         let counts = vec![Count::as_of(&lines[0].0, 2, "7.8.9".parse().unwrap())];
-        let stocktake = Verb::Stocktake { counts, each: true, invalid: Vec::new() };
+        let stocktake =
+            Verb::Stocktake { counts, each: true, writes_all: false, invalid: Vec::new() };
         assert_eq!(hex(stocktake, None), 0x01329686b8abe68d43070175d0726771);
     }
 }

@@ -14,7 +14,8 @@ use super::order::{self, Order};
 use super::plan::{Plan, Step, Stop};
 use super::state::RoundState;
 use super::stock::{Demand, all_or_nothing};
-use super::{Command, HoldNeed, HoldRecord, HoldRow, KeyRecord, Verb};
+use super::{Command, HoldNeed, HoldRecord, HoldRow, ItemState, KeyRecord, Verb};
+use crate::HoldState::{Allocated, Lapsed};
 use crate::{EntryKind, Error, Hold, HoldState, Receipt, Rest, Result, Subject};
 
 pub fn reserve<'a>(
@@ -31,7 +32,7 @@ pub fn reserve<'a>(
 }
 
 pub fn resize<'a>(state: &mut RoundState<'_, 'a>, command: &'a Command) -> Result<Plan, Stop> {
-    let hold = open(state, command, false)?;
+    let hold = open(state, command, &[Allocated])?;
     let (order, expires_at) = (order::choose(state, command, Some(&hold))?, hold.expires_at());
     Ok(hold_exactly(state, command, hold, order, expires_at)?)
 }
@@ -74,17 +75,77 @@ pub fn confirm<'a>(
     command: &'a Command,
     late: bool,
 ) -> Result<Plan> {
-    let hold = open(state, command, late)?;
-    if let Some(limit) = hold.terms.limit.as_ref().filter(|_| hold.state == HoldState::Lapsed) {
-        Allowance::new(state, command, limit, 0).check(hold.units(&limit.row))?;
-    }
+    let hold = open(state, command, if late { &[Allocated, Lapsed] } else { &[Allocated] })?;
+    check_limit(state, command, &hold)?;
     sell(state, command, hold, |row| row.held, Rest::Release, HoldState::Confirmed)
+}
+
+pub fn allocate<'a>(state: &mut RoundState<'_, 'a>, command: &'a Command) -> Result<Plan> {
+    let mut hold = open(state, command, &[Lapsed])?;
+    let steps = keep(state, command, &hold, ItemState::unallocated)?;
+    (hold.state, hold.closed_by) = (Allocated, Some(command.key.clone()));
+    Ok(Plan::with_hold(steps, hold))
+}
+
+/// Never shortens a hold, so a late repeat cannot undo a longer time.
+pub fn renew<'a>(
+    state: &mut RoundState<'_, 'a>,
+    command: &'a Command,
+    duration: TimeDelta,
+    or_lapsed: bool,
+) -> Result<Plan> {
+    let mut hold = open(state, command, if or_lapsed { &[Lapsed] } else { &[] })?;
+    let steps = keep(state, command, &hold, |_| i64::MAX)?;
+    let expires_at = hold.expires_at().max(state.now() + duration);
+    hold.rows.iter_mut().for_each(|row| row.expires_at = expires_at);
+    Ok(Plan::with_hold(steps, HoldRecord { state: HoldState::Open, ..hold }))
+}
+
+/// The steps by which `hold` keeps its units, which must be within `cover`, or gets them back.
+fn keep(
+    state: &RoundState,
+    command: &Command,
+    hold: &HoldRecord,
+    cover: fn(&ItemState) -> i64,
+) -> Result<Vec<Step>> {
+    check_limit(state, command, hold)?;
+    all_or_nothing(hold.held().map(|row| (&row.item, row.held)), |item, wanted| {
+        let slot = state.find_line(command, &hold.terms, item)?;
+        let (reserved, available) = match hold.state {
+            Lapsed => (wanted, state.item(slot).available()),
+            _ => (0, cover(state.item(slot))),
+        };
+        Ok((Step::new(slot, 0, reserved), Demand { wanted, available }))
+    })
+}
+
+/// A lapsed hold has left its limit's count, so it must fit in again.
+fn check_limit(state: &RoundState, command: &Command, hold: &HoldRecord) -> Result<()> {
+    let limit = hold.terms.limit.as_ref().filter(|_| hold.state == Lapsed);
+    limit.map_or(Ok(()), |it| Allowance::new(state, command, it, 0).check(hold.units(&it.row)))
+}
+
+/// Refuses unless the hold's items, sold or not, are those that the command expects.
+pub fn check_expected(state: &RoundState, command: &Command) -> Result<()> {
+    let expected = command.intent.options.as_ref().and_then(|it| it.expected.as_ref());
+    let hold = state.hold(command).filter(|hold| hold.state != HoldState::Released);
+    let Some((expected, hold)) = expected.zip(hold) else { return Ok(()) };
+    let units = |item: &_| hold.row(item).map_or(0, |row| row.held + row.confirmed);
+    let is_same = order::follow(command, expected, &hold.terms, units).is_ok_and(|rows| {
+        let mut items = hold.rows.iter().map(|row| &row.item).filter(|it| hold.terms.is_item(it));
+        items.all(|item| *rows.get(item).unwrap_or(&0) == units(item))
+    });
+    if is_same {
+        return Ok(());
+    }
+    let state = hold.state_at(now(state, command, hold));
+    Err(Error::HoldDiffers { hold: Box::new(Hold { state, ..hold.to_hold(command.order_key()) }) })
 }
 
 /// Whether `error` refuses an order that has been paid for. The shop will refund it, so no repeat
 /// of the payment's message may sell it.
 pub fn ends_order(command: &Command, error: &Error) -> bool {
-    matches!(command.intent.verb, Verb::Confirm { .. })
+    matches!(command.intent.verb, Verb::Confirm { .. } | Verb::Allocate)
         && matches!(
             error,
             Error::InsufficientStock { .. }
@@ -98,8 +159,9 @@ pub fn confirm_part<'a>(
     command: &'a Command,
     rest: Rest,
 ) -> Result<Plan> {
-    let hold = open(state, command, false)?;
-    let mut rows = order::follow(command, &hold.terms, |item| hold.units(item))?;
+    let hold = open(state, command, &[Allocated])?;
+    let mut rows =
+        order::follow(command, &command.intent.lines, &hold.terms, |item| hold.units(item))?;
     let mut items = hold.held().filter(|row| hold.terms.is_item(&row.item));
     // Kits whose parts are sold by name are sold with the last of the items.
     let sells_all = items.all(|row| rows.get(&row.item) == Some(&row.held));
@@ -122,7 +184,7 @@ pub fn confirm_part<'a>(
 
 /// A lapsed hold is closed too, or a late payment could still sell it.
 pub fn release<'a>(state: &mut RoundState<'_, 'a>, command: &'a Command) -> Result<Plan> {
-    let hold = open(state, command, true)?;
+    let hold = open(state, command, &[Allocated, Lapsed])?;
     sell(state, command, hold, |_| 0, Rest::Release, HoldState::Released)
 }
 
@@ -131,18 +193,6 @@ pub fn close<'a>(state: &mut RoundState<'_, 'a>, command: &'a Command) -> Result
     let mut plan = release(state, command)?;
     plan.hold.iter_mut().for_each(|hold| hold.closed_by = None);
     state.add_entries(command, EntryKind::Release, plan).map(drop)
-}
-
-/// Never shortens a hold, so a late repeat cannot undo a longer extension.
-pub fn extend<'a>(
-    state: &mut RoundState<'_, 'a>,
-    command: &'a Command,
-    duration: TimeDelta,
-) -> Result<Plan> {
-    let mut hold = open(state, command, false)?;
-    let expires_at = hold.expires_at().max(state.now() + duration);
-    hold.rows.iter_mut().for_each(|row| row.expires_at = expires_at);
-    sell(state, command, hold, |_| 0, Rest::Keep, HoldState::Open)
 }
 
 /// Sells `sold` units of each row, and closes the hold as `closed` if nothing stays held.
@@ -165,8 +215,9 @@ fn sell(
         }?;
         let (reserved, available) = match hold.state {
             // It has no claim left, and competes like any other buyer.
-            HoldState::Lapsed => (0, state.item(slot).available()),
-            _ => (-given_up(row), state.item(slot).deliverable()),
+            Lapsed => (0, state.item(slot).available()),
+            Allocated => (-given_up(row), state.item(slot).deliverable()),
+            _ => (-given_up(row), state.item(slot).unallocated()),
         };
         Ok((Step::new(slot, -wanted, reserved), Demand { wanted, available }))
     })?;
@@ -190,7 +241,7 @@ pub fn sweep(state: &mut RoundState, command: &Command) -> Result<Plan> {
     Ok(Plan::default())
 }
 
-/// The receipt of the request that closed the hold, if `command` asks for the same again.
+/// The receipt of the request that closed or allocated the hold, if `command` asks for the same again.
 pub fn repeated_close(state: &RoundState, command: &Command) -> Option<KeyRecord> {
     let hold = state.hold(command).filter(|hold| hold.state != HoldState::Open)?;
     let key = hold.closed_by.as_ref().unwrap_or(&command.key);
@@ -205,6 +256,7 @@ pub fn repeated_close(state: &RoundState, command: &Command) -> Option<KeyRecord
     });
     let repeats = match command.intent.verb {
         Verb::Confirm { .. } => hold.state == HoldState::Confirmed,
+        Verb::Allocate => matches!(hold.state, Allocated | HoldState::Confirmed),
         Verb::Release | Verb::Close => hold.state == HoldState::Released,
         Verb::ConfirmPart(Rest::Release) => first.fingerprint == command.fingerprint,
         _ => false,
@@ -225,32 +277,29 @@ pub fn report<'a>(state: &mut RoundState<'_, 'a>, command: &'a Command) -> Resul
 pub fn refuse_repeat(command: &Command, receipt: &Receipt) -> Option<Error> {
     let state = receipt.hold.as_ref()?.state;
     let is_repeat = receipt.replayed && matches!(command.intent.verb, Verb::Reserve(_));
-    let is_gone = matches!(state, HoldState::Lapsed | HoldState::Released);
+    let is_gone = matches!(state, Lapsed | HoldState::Released);
     (is_repeat && is_gone).then(|| closed(command, state))
 }
 
 /// The command's hold. Whoever is told of a lapse must be able to rely on it, so that is recorded.
 fn find<'s, 'a>(state: &'s mut RoundState<'_, 'a>, command: &'a Command) -> Result<&'s HoldRecord> {
     let hold = state.hold(command);
-    if hold.is_some_and(|hold| hold.state_at(now(state, command, hold)) == HoldState::Lapsed) {
+    if hold.is_some_and(|hold| hold.state_at(now(state, command, hold)) == Lapsed) {
         state.record_lapse(command);
     }
     let missing = || Error::NotFound { subject: Subject::Hold(command.order_key().to_string()) };
     state.hold(command).ok_or_else(missing)
 }
 
-/// A copy of the command's hold, if it is open, or lapsed when that is allowed.
+/// A copy of the command's hold, if it is open or in one of the `other` states.
 fn open<'a>(
     state: &mut RoundState<'_, 'a>,
     command: &'a Command,
-    or_lapsed: bool,
+    other: &[HoldState],
 ) -> Result<HoldRecord> {
     let hold = find(state, command)?;
-    match hold.state {
-        HoldState::Open => Ok(hold.clone()),
-        HoldState::Lapsed if or_lapsed => Ok(hold.clone()),
-        other => Err(closed(command, other)),
-    }
+    let is_allowed = hold.state == HoldState::Open || other.contains(&hold.state);
+    if is_allowed { Ok(hold.clone()) } else { Err(closed(command, hold.state)) }
 }
 
 fn closed(command: &Command, state: HoldState) -> Error {

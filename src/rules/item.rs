@@ -20,7 +20,10 @@ pub struct ItemState {
     pub stock: i64,
     /// Includes `lapsed`.
     pub reserved: i64,
+    /// A part of `reserved`.
+    pub allocated: i64,
     pub backorder_limit: i64,
+    pub safety_stock: i64,
     pub deleted: bool,
     pub counted_version: i64,
     pub lapsed_through: DateTime<Utc>,
@@ -43,13 +46,23 @@ impl ItemState {
         self.stock.saturating_sub(self.held())
     }
 
-    pub fn available(&self) -> i64 {
-        self.free().saturating_add(self.backorder_limit).max(0)
+    /// The same, without the safety stock.
+    pub fn spare(&self) -> i64 {
+        self.free().saturating_sub(self.safety_stock)
     }
 
-    /// Units that can leave when holds have no say: for a confirm, or a write-off.
+    pub fn available(&self) -> i64 {
+        self.spare().saturating_add(self.backorder_limit).max(0)
+    }
+
+    /// Units that can leave when holds have no say: for an allocation's confirm, or a write-off.
     pub fn deliverable(&self) -> i64 {
         self.stock.saturating_add(self.backorder_limit).max(0)
+    }
+
+    /// The same for a cart, which must leave what others have paid for.
+    pub fn unallocated(&self) -> i64 {
+        self.deliverable().saturating_sub(self.allocated).max(0)
     }
 
     pub fn shortfall(&self) -> i64 {
@@ -72,6 +85,9 @@ impl ItemState {
             key,
             stock: self.stock,
             reserved: self.held(),
+            in_carts: (self.held() - self.allocated).max(0),
+            allocated: self.allocated,
+            safety_stock: self.safety_stock,
             available: self.available(),
             backorder_limit: self.backorder_limit,
             shortfall: self.shortfall(),

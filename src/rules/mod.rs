@@ -34,7 +34,9 @@ mod tests;
 pub use candidates::Candidates;
 pub use changes::{Changes, ItemChange, NewEntry};
 pub use command::{Command, Intent, Lines, Options, Verb};
-pub use facts::{Facts, HoldRecord, HoldRow, KeyRecord, Missing, Recorded, TenantItem, TenantKey};
+pub use facts::{
+    Baseline, Facts, HoldRecord, HoldRow, KeyRecord, Missing, Recorded, TenantItem, TenantKey,
+};
 pub use item::ItemState;
 pub use needs::{BULK_COST, HoldNeed, Needs};
 pub use retention::{Checkpoint, EntryId, OrderFacts};
@@ -53,6 +55,8 @@ pub struct Answer {
     pub receipt: Receipt,
     /// The lines of a bulk stocktake that were not recorded.
     pub refused: Vec<(ItemKey, Error)>,
+    /// The items that it has created.
+    pub created: Vec<ItemKey>,
     /// For a replay, the attempt that made the change, if it was an earlier one.
     pub made_by: Option<i64>,
     /// Whether this round has its entries.
@@ -163,18 +167,27 @@ fn answer<'a>(state: &mut RoundState<'_, 'a>, command: &'a Command) -> Result<An
     let repeat = match state.key_record(&command.tenant, &command.key) {
         Some(first) if first.fingerprint == command.fingerprint => Some(first),
         Some(_) => return Err(Error::KeyReused { key: command.key.to_string() }.into()),
-        None => holds::repeated_close(state, command),
+        None => {
+            let first = holds::repeated_close(state, command);
+            if first.as_ref().is_none_or(|first| first.fingerprint != command.fingerprint) {
+                holds::check_expected(state, command)?;
+            }
+            first
+        }
     };
-    let (key, replayed, recorded, made_by) = match repeat {
+    let (key, replayed, mut recorded, made_by) = match repeat {
         Some(first) => (first.key, true, first.recorded, first.attempt),
         None => {
             let plan = plan(state, command)?;
             (command.key.clone(), false, state.carry_out(command, plan)?, None)
         }
     };
-    let (is_new, Recorded { lines, kits, .. }) = (!replayed && !recorded.is_empty(), recorded);
+    let is_new = !replayed && !recorded.is_empty();
+    let refused = counts::report(state, command, &mut recorded)?;
+    let Recorded { lines, kits, created, .. } = recorded;
     Ok(Answer {
-        refused: counts::refused(state, command, &lines),
+        refused,
+        created,
         receipt: Receipt {
             key: key.into(),
             replayed,
@@ -197,7 +210,9 @@ fn plan<'a>(state: &mut RoundState<'_, 'a>, command: &'a Command) -> Result<Plan
         Verb::Backorder => stock::set_backorder_limit(state, command)?,
         Verb::DefineKit(recipe) => kits::define(state, command, recipe)?,
         Verb::RemoveLimit => limits::remove(state, command)?,
-        Verb::Stocktake { counts, each, .. } => counts::stocktake(state, command, counts, *each)?,
+        Verb::Stocktake { counts, each, writes_all, .. } => {
+            counts::stocktake(state, command, counts, *each, *writes_all)?
+        }
         Verb::Repair => counts::repair(state, command)?,
         Verb::Return => returns::take_back(state, command)?,
         Verb::Reserve(duration) => holds::reserve(state, command, *duration)?,
@@ -205,7 +220,10 @@ fn plan<'a>(state: &mut RoundState<'_, 'a>, command: &'a Command) -> Result<Plan
         Verb::ConfirmPart(rest) => holds::confirm_part(state, command, *rest)?,
         Verb::Release => holds::release(state, command)?,
         Verb::Close => holds::close(state, command).map(|()| Plan::default())?,
-        Verb::Extend(duration) => holds::extend(state, command, *duration)?,
+        Verb::Extend(duration) => holds::renew(state, command, *duration, false)?,
+        Verb::Renew(duration) => holds::renew(state, command, *duration, true)?,
+        Verb::Allocate => holds::allocate(state, command)?,
+        Verb::SafetyStock => stock::set_safety_stock(state, command)?,
         Verb::Resize => holds::resize(state, command)?,
         Verb::Sweep => holds::sweep(state, command)?,
     })

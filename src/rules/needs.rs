@@ -3,7 +3,8 @@
 use smol_str::SmolStr;
 
 use super::{Command, Options, TenantItem, TenantKey, Verb};
-use crate::ItemKey;
+use crate::model::Basis;
+use crate::{Count, ItemKey};
 
 /// From this cost on, a request is slow enough to be kept out of the rounds of small ones.
 pub const BULK_COST: usize = 64;
@@ -18,6 +19,7 @@ pub struct Needs<'c> {
     order: &'c SmolStr,
     lines: &'c [(ItemKey, i64)],
     options: Option<&'c Options>,
+    counts: &'c [Count],
     pub hold: HoldNeed,
     /// The sale that its order key may name, and what has been returned of its lines.
     pub returns: bool,
@@ -51,6 +53,7 @@ impl Command {
             order: self.order_key(),
             lines: &self.intent.lines,
             options: self.intent.options.as_deref(),
+            counts: if let Verb::Stocktake { counts, .. } = verb { counts } else { &[] },
             hold: match verb {
                 Verb::Reserve(_) => HoldNeed::Absent,
                 _ if self.intent.order.is_some() => HoldNeed::Existing,
@@ -75,7 +78,19 @@ impl<'c> Needs<'c> {
         let lines = if self.chooses() { &[] } else { self.lines };
         let limit = self.options.and_then(|it| Some(&it.terms.limit.as_ref()?.row));
         let rows = limit.into_iter().chain(lines.iter().map(|(item, _)| item));
-        rows.map(|item| TenantItem::new(self.tenant, item))
+        let destination = self.options.and_then(|it| it.destination.as_ref());
+        let moved = destination
+            .into_iter()
+            .flat_map(|to| lines.iter().map(move |(it, _)| ItemKey::at(it.sku(), to)));
+        rows.cloned().chain(moved).map(|item| TenantItem { tenant: self.tenant.clone(), item })
+    }
+
+    /// The items whose stock it needs as of a time, in microseconds since 1970.
+    pub fn baselines(self) -> impl Iterator<Item = (TenantItem, i64)> + 'c {
+        self.counts.iter().filter_map(|count| match count.basis {
+            Basis::Time(micros) => Some((TenantItem::new(self.tenant, &count.item), micros)),
+            _ => None,
+        })
     }
 
     /// Whether the rules pick its rows. They then ask for what they need to read and to lock.

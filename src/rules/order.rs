@@ -92,11 +92,16 @@ fn fill(supply: &Supply, cursor: &mut Cursor) -> Result<(Fill, i64), Stop> {
     fill.map(|fill| (fill, units)).map_err(|stop| supply.read_ahead(stop, asked))
 }
 
-/// The rows that the command's lines stand for in an order with these `terms`. Each must be within
+/// The rows that `lines` stand for in an order with these `terms`. Each must be within
 /// what the order has `left` of that row.
-pub fn follow(command: &Command, terms: &Terms, left: impl Fn(&ItemKey) -> i64) -> Result<Units> {
+pub fn follow(
+    command: &Command,
+    lines: &Lines,
+    terms: &Terms,
+    left: impl Fn(&ItemKey) -> i64,
+) -> Result<Units> {
     let (mut wanted, mut kits) = (Units::new(), Fill::default());
-    for (line, units) in command.quantities() {
+    for (line, units) in quantities(lines) {
         let parts = match terms.recipes.get(line.sku()) {
             Some(recipe) => kits.add_kit(line, recipe, units)?,
             None => vec![(line.clone(), units)],

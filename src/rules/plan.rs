@@ -19,7 +19,7 @@ pub enum Stop {
     Refused(Error),
     /// It needs this row, which somebody else has locked.
     Locked(TenantItem),
-    /// These rows must be read first.
+    /// These rows must be read first. With none, it needs the facts of a later round.
     Unread(Vec<TenantItem>),
 }
 
@@ -50,11 +50,16 @@ pub struct Step {
     pub stock: i64,
     /// The change of the reserved units.
     pub reserved: i64,
+    /// The change of the allocated units, beyond what follows from the plan's hold.
+    pub allocated: i64,
     pub backorder_limit: Option<i64>,
+    pub safety_stock: Option<i64>,
     pub deleted: Option<bool>,
     pub recipe: Option<Option<Recipe>>,
     /// Whether the stock is now a counted figure, which makes earlier counts stale.
     pub counted: bool,
+    /// When that count was taken, in microseconds since 1970. Zero means now.
+    pub counted_micros: i64,
     /// Whether it records what is so, and not what is promised. Only that may raise the shortfall.
     pub states_fact: bool,
     /// A change of stock that has happened already, and only lacks its ledger entry.

@@ -36,8 +36,13 @@ impl<'a> RoundState<'_, 'a> {
                 item.lapsed = (item.lapsed - units).max(0);
             }
             let kind = hold.terms.entry_kind(&row.item, EntryKind::Lapse);
-            row.version =
-                self.changes.add_lapse(slot, kind, units, Some(command.order_key()), line);
+            row.version = self.changes.add_lapse(
+                slot,
+                kind,
+                units,
+                Some((command.order_key(), row.version)),
+                line,
+            );
         }
         self.changed_holds.insert(order, hold);
         self.cursors.clear();
@@ -63,6 +68,13 @@ impl<'a> RoundState<'_, 'a> {
         kind: EntryKind,
         mut plan: Plan,
     ) -> Result<Range<usize>> {
+        if let Some(hold) = &plan.hold {
+            for step in &mut plan.steps {
+                let item = &self.changes.items[step.slot].name.item;
+                step.allocated +=
+                    hold.allocated(item) - self.hold(command).map_or(0, |it| it.allocated(item));
+            }
+        }
         plan.steps.iter().try_for_each(|step| self.after(step).map(drop))?;
         plan.steps.iter().for_each(|step| self.settle_lapses(step.slot));
         let (first, order) = (self.changes.entries.len(), command.needs().order());
@@ -75,9 +87,11 @@ impl<'a> RoundState<'_, 'a> {
             {
                 self.cursors.clear();
             }
-            if let Some(row) = plan.hold.as_mut().and_then(|hold| hold.row_mut(&name.item)) {
-                row.version = after.version;
-            }
+            let row = plan.hold.as_mut().and_then(|hold| hold.row_mut(&name.item));
+            let previous_version =
+                row.map_or(0, |row| std::mem::replace(&mut row.version, after.version));
+            // A count may create its item.
+            let kind = if step.deleted == Some(false) { EntryKind::Create } else { kind };
             if let Some(order) = order.as_ref().filter(|_| step.returned > 0) {
                 *self.returned.entry((order.clone(), name.item.clone())).or_default() +=
                     step.returned;
@@ -89,11 +103,14 @@ impl<'a> RoundState<'_, 'a> {
                 key: None,
                 line,
                 order: command.intent.order.as_deref(),
+                previous_version,
+                counted_micros: step.counted_micros,
                 reason: command.reason.as_deref(),
                 actor: command.actor.as_deref(),
                 stock_change: step.stock + step.unrecorded,
                 reserved_change: after.reserved - before.reserved,
-                limit_change: after.backorder_limit - before.backorder_limit,
+                limit_change: (after.backorder_limit - after.safety_stock)
+                    .saturating_sub(before.backorder_limit - before.safety_stock),
                 after,
                 terms: None,
                 kits: Vec::new(),
@@ -130,6 +147,8 @@ impl<'a> RoundState<'_, 'a> {
                 reserved,
                 lapsed: 0,
                 backorder_limit: step.backorder_limit.unwrap_or(before.backorder_limit),
+                allocated: before.allocated.checked_add(step.allocated)?.max(0),
+                safety_stock: step.safety_stock.unwrap_or(before.safety_stock),
                 deleted: step.deleted.unwrap_or(before.deleted),
                 counted_version: if step.counted { version } else { before.counted_version },
                 recipe: step.recipe.as_ref().unwrap_or(&before.recipe).clone(),

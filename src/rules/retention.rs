@@ -23,7 +23,7 @@ pub struct OrderFacts {
 impl OrderFacts {
     /// Whether all of the order is among the `old` entries, which are sorted.
     pub fn is_old(&self, old: &[EntryId], before: DateTime<Utc>) -> bool {
-        self.hold != Some(HoldState::Open)
+        !self.hold.is_some_and(HoldState::is_live)
             && self.ended_at.is_none_or(|time| time < before)
             && self.entries.iter().all(|entry| old.binary_search(entry).is_ok())
     }
@@ -38,11 +38,14 @@ pub struct Checkpoint {
     pub stock: i64,
     /// Versions that have no entry.
     pub gaps: i64,
+    /// The time of the latest entry that pruning has reached, in microseconds since 1970.
+    pub pruned_micros: i64,
 }
 
 impl Checkpoint {
     /// Adds the item's next entry as the audit would, so that a finding outlives the entries.
     pub fn add(&mut self, entry: &Entry) {
+        self.pruned_micros = self.pruned_micros.max(entry.at.timestamp_micros());
         if entry.version <= self.version {
             return;
         }
@@ -65,7 +68,7 @@ mod tests {
 
     #[test]
     fn an_order_is_old_once_all_of_it_is() {
-        use HoldState::{Confirmed, Lapsed, Open};
+        use HoldState::{Allocated, Confirmed, Lapsed, Open};
         let time = |seconds| DateTime::from_timestamp(seconds, 0).unwrap();
         // The hold, the time of its end, the order's entries, and whether it is old at time 10.
         for (hold, ended_at, entries, expected) in [
@@ -73,6 +76,7 @@ mod tests {
             (None, None, vec![(1, 5), (2, 7)], true),
             (None, None, vec![(1, 5), (1, 6)], false),
             (Some(Open), None, vec![(1, 5)], false),
+            (Some(Allocated), None, vec![(1, 5)], false),
             (Some(Lapsed), Some(9), vec![(1, 5)], true),
             (Some(Lapsed), Some(10), vec![(1, 5)], false),
             (Some(Confirmed), None, vec![(2, 7)], true),

@@ -1,9 +1,10 @@
 //! Sold units coming back.
 
+use super::command::quantity;
 use super::order::follow;
 use super::plan::{Plan, Step, Stop};
 use super::state::RoundState;
-use super::supply::Units;
+use super::supply::{Units, add};
 use super::{Command, Lines, TenantKey, Terms, limits};
 use crate::{EntryKind, Error, HoldState, ItemKey, Result, Subject};
 
@@ -23,12 +24,14 @@ pub fn take_back(state: &mut RoundState, command: &Command) -> Result<Plan, Stop
         left.keys().try_for_each(|row| state.look(command, row).map(drop))?;
     }
     let left_of = |item: &ItemKey| left.get(item).copied().unwrap_or(0);
-    let mut rows = follow(command, &terms, left_of).map_err(|excess| {
-        let is_pending = |state| matches!(state, HoldState::Open | HoldState::Lapsed);
+    let mut rows = follow(command, &command.intent.lines, &terms, left_of).map_err(|excess| {
+        let is_pending = |state| !matches!(state, HoldState::Confirmed | HoldState::Released);
         let fits_once_sold =
             state.hold(command).filter(|it| is_pending(it.state)).is_some_and(|hold| {
-                follow(command, &terms, |item| left_of(item).saturating_add(hold.units(item)))
-                    .is_ok()
+                follow(command, &command.intent.lines, &terms, |item| {
+                    left_of(item).saturating_add(hold.units(item))
+                })
+                .is_ok()
             });
         let order = command.order_key().to_string();
         if fits_once_sold { Error::NotSoldYet { order } } else { excess }
@@ -48,13 +51,27 @@ pub fn take_back(state: &mut RoundState, command: &Command) -> Result<Plan, Stop
         rows.extend((freed > 0).then(|| (limit.row.clone(), freed)));
     }
 
-    let lines = Lines::from_iter(rows);
-    state.claim(command, &lines)?;
-    let step = |(item, returned): &(ItemKey, i64)| {
-        let restocked = state.find_line(command, &terms, item).map_or(0, |_| *returned);
-        Ok(Step { returned: *returned, ..Step::new(state.find_row(command, item)?, restocked, 0) })
+    // A row that gets nothing back still records the return, so its version guards the order.
+    let (returned, mut arriving) = (Lines::from_iter(rows), Units::new());
+    let destination = command.intent.options.as_ref().and_then(|it| it.destination.as_ref());
+    for (row, units) in &returned {
+        let target =
+            destination.filter(|_| terms.is_item(row)).map(|it| ItemKey::at(row.sku(), it));
+        add(&mut arriving, row.clone(), 0)?;
+        add(&mut arriving, target.unwrap_or_else(|| row.clone()), *units)?;
+    }
+    let arriving = Lines::from_iter(arriving);
+    state.claim(command, &arriving)?;
+    let step = |(row, units): &(ItemKey, i64)| {
+        let returned = quantity(&returned, row);
+        let restocked = match state.find_line(command, &terms, row) {
+            Ok(_) => *units,
+            Err(missing) if *units > returned => return Err(missing),
+            Err(_) => 0,
+        };
+        Ok(Step { returned, ..Step::new(state.find_row(command, row)?, restocked, 0) })
     };
-    let steps = lines.iter().map(step).collect::<Result<_>>()?;
+    let steps = arriving.iter().map(step).collect::<Result<_>>()?;
     Ok(Plan { steps, terms, hold: None })
 }
 

@@ -78,15 +78,21 @@ pub fn create(state: &mut RoundState, command: &Command) -> Result<Plan, Stop> {
     {
         return Err(Error::AlreadyExists { subject: Subject::Item(kit) }.into());
     }
-    let plan = each_line(command, |item, stock| {
-        let slot = state.find_or_add(command, item);
-        if !state.item(slot).deleted {
-            return Err(Error::AlreadyExists { subject: Subject::Item(item.clone()) });
-        }
-        let change = difference(item, stock, state.item(slot).stock)?;
-        Ok(Step { deleted: Some(false), counted: true, ..Step::fact(slot, change) })
-    });
-    Ok(plan?)
+    Ok(each_line(command, |item, stock| creation(state, command, item, stock))?)
+}
+
+pub fn creation(
+    state: &mut RoundState,
+    command: &Command,
+    item: &ItemKey,
+    stock: i64,
+) -> Result<Step> {
+    let slot = state.find_or_add(command, item);
+    if !state.item(slot).deleted {
+        return Err(Error::AlreadyExists { subject: Subject::Item(item.clone()) });
+    }
+    let change = difference(item, stock, state.item(slot).stock)?;
+    Ok(Step { deleted: Some(false), counted: true, ..Step::fact(slot, change) })
 }
 
 /// Deletes an item or a kit.
@@ -102,6 +108,7 @@ pub fn delete(state: &RoundState, command: &Command) -> Result<Plan> {
         deleted: Some(true),
         recipe: Some(None),
         backorder_limit: Some(0),
+        safety_stock: Some(0),
         ..Step::fact(slot, difference(item, 0, row.stock)?)
     };
     Ok(Plan { steps: vec![step], terms, hold: None })
@@ -113,7 +120,13 @@ pub fn set_backorder_limit(state: &RoundState, command: &Command) -> Result<Plan
     })
 }
 
-pub fn each_line(
+pub fn set_safety_stock(state: &RoundState, command: &Command) -> Result<Plan> {
+    each_line(command, |item, units| {
+        Ok(Step { safety_stock: Some(units), ..Step::new(state.find(command, item)?, 0, 0) })
+    })
+}
+
+fn each_line(
     command: &Command,
     mut rule: impl FnMut(&ItemKey, i64) -> Result<Step>,
 ) -> Result<Plan> {

@@ -101,7 +101,7 @@ impl Supply<'_> {
         let Some(state) = self.state.look(self.command, row)?.filter(|it| !it.deleted) else {
             return Ok(0);
         };
-        let units = if tier == Tier::OnHand { state.free() } else { state.available() };
+        let units = if tier == Tier::OnHand { state.spare() } else { state.available() };
         Ok(units.saturating_add(self.hold.map_or(0, |hold| hold.units(row))).max(0))
     }
 

@@ -64,7 +64,7 @@ fn command(verb: Verb, units: Option<i64>, key: &str) -> Command {
 
 fn count(units: i64, stock: i64) -> (Verb, Option<i64>) {
     let counts = vec![Count::exact("A", units, Revision { id: 1, version: 1, stock })];
-    (Verb::Stocktake { counts, each: false, invalid: Vec::new() }, Some(units))
+    (Verb::Stocktake { counts, each: false, writes_all: true, invalid: Vec::new() }, Some(units))
 }
 
 /// The verdict, or the name of its error.

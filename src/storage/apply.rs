@@ -13,7 +13,8 @@ use crate::rules::{Changes, ItemChange, ItemState, TenantItem};
 /// alone, so the counters are compared too.
 const GUARD: &str = "i.id = c.id AND i.version = c.seen_version
     AND i.stock = c.seen_stock AND i.reserved = c.seen_reserved
-    AND i.backorder_limit = c.seen_limit AND i.deleted = c.seen_deleted";
+    AND i.backorder_limit = c.seen_limit AND i.safety_stock = c.seen_safety_stock
+    AND i.deleted = c.seen_deleted";
 
 /// Without a lock, a hold may have lapsed since the item was read, and the receipt would not show
 /// it.
@@ -35,12 +36,13 @@ const UNLOCKED_GUARD: &str = "(i.tenant, i.sku, i.location) = (c.tenant, c.sku, 
 const NAME: [&str; 3] = ["tenant", "sku", "location"];
 
 /// What the guards compare. Only `UNLOCKED_GUARD` needs the last `UNLOCKED_COLUMNS`.
-const SEEN: [&str; 10] = [
+const SEEN: [&str; 11] = [
     "id",
     "seen_version",
     "seen_stock",
     "seen_reserved",
     "seen_limit",
+    "seen_safety_stock",
     "seen_deleted",
     "tenant",
     "sku",
@@ -50,35 +52,47 @@ const SEEN: [&str; 10] = [
 const UNLOCKED_COLUMNS: usize = 4;
 
 /// What a write may set. Most change only the first `COUNTERS`.
-const STATE: [&str; 8] = [
+const STATE: [&str; 10] = [
     "version",
     "stock",
     "reserved",
     "shortfall",
+    "allocated",
     "backorder_limit",
+    "safety_stock",
     "last_count_version",
     "lapsed_through",
     "deleted",
 ];
 const COUNTERS: usize = 4;
 
-fn seen_values(item: &ItemChange) -> Values<'_, 10> {
+fn seen_values(item: &ItemChange) -> Values<'_, 11> {
     let ItemState {
-        id, version, stock, reserved, backorder_limit, deleted, lapsed_through, ..
+        id,
+        version,
+        stock,
+        reserved,
+        backorder_limit,
+        safety_stock,
+        deleted,
+        lapsed_through,
+        ..
     } = item.seen.clone().unwrap_or_default();
     let [tenant, sku, location] = name_values(&item.name);
-    let numbers = [id, version, stock, reserved, backorder_limit].map(Into::into);
+    let numbers = [id, version, stock, reserved, backorder_limit, safety_stock].map(Into::into);
     concat(numbers, [deleted.into(), tenant, sku, location, lapsed_through.into()])
 }
 
-fn state_values(state: &ItemState) -> Values<'static, 8> {
+fn state_values(state: &ItemState) -> Values<'static, 10> {
     [
         state.version.into(),
         state.stock.into(),
         state.reserved.into(),
         // The constraint counts the lapsed units that are not settled yet as reserved.
         ItemState { lapsed: 0, recipe: None, ..*state }.shortfall().into(),
+        state.allocated.into(),
         state.backorder_limit.into(),
+        state.safety_stock.into(),
         state.counted_version.into(),
         state.lapsed_through.into(),
         state.deleted.into(),
@@ -245,7 +259,7 @@ impl<'a> ChangedRows<'a> {
             _ => (0, format!("{GUARD} AND {UNLOCKED_GUARD}")),
         };
         let row = |item: &&'a ItemChange| {
-            let mut row: Values<18> = concat(seen_values(item), state_values(&item.state));
+            let mut row: Values<21> = concat(seen_values(item), state_values(&item.state));
             row[SEEN.len() - skipped..].rotate_left(skipped);
             row
         };
@@ -291,8 +305,8 @@ async fn insert_items(session: &mut dyn Session, changes: &mut Changes<'_>) -> R
     // In one order, so that two instances that create the same items do not deadlock.
     new.sort_unstable_by(|a, b| a.name.cmp(&b.name));
     let rows = new.iter().map(|item| concat(name_values(&item.name), state_values(&item.state)));
-    let rows: Vec<Values<11>> = rows.collect();
-    let columns = concat::<_, 3, 8, 11>(NAME, STATE);
+    let rows: Vec<Values<13>> = rows.collect();
+    let columns = concat::<_, 3, 10, 13>(NAME, STATE);
     let (dialect, mut ids) = (session.dialect(), HashMap::default());
     let (returned, read) = ("tenant, sku, location, id", |row: &mut dyn Row| {
         Ok((TenantItem { tenant: row.text()?.into(), item: items::read_key(row)? }, row.int()?))

@@ -20,7 +20,8 @@ pub async fn page(
     tenant: &str,
     page: &Listing,
 ) -> Result<Vec<Finding>, Fault> {
-    let mut select = page_clause(tenant, page);
+    let end = items::prefix_end(page);
+    let mut select = page_clause(tenant, page, end.as_deref());
     select.sql =
         format!("SELECT i.id, i.checked_version FROM stockroom_items i WHERE {}", select.sql);
     let items = session.collect(&select, |row| Ok((row.int()?, row.int()? >= LONG_LEDGER))).await?;
@@ -78,6 +79,7 @@ fn checkpoint(item: &ItemState, version: i64, finding: &Finding) -> Checkpoint {
         version,
         stock: finding.ledger_stock,
         gaps: finding.unrecorded_versions,
+        pruned_micros: 0,
     }
 }
 
@@ -147,10 +149,12 @@ async fn examine(
              i.reserved,
              (SELECT {held} FROM stockroom_holds h
               WHERE h.item_id = i.id AND h.state = 'open' AND h.expires_at > i.lapsed_through),
+             i.allocated,
+             (SELECT {held} FROM stockroom_holds h WHERE h.item_id = i.id AND h.state = 'allocated'),
              {last} - i.since - (SELECT COUNT(*) {entries} AND l.version >= i.since)
                  + CASE WHEN i.since = i.checked_version THEN i.checked_gaps ELSE 1 END
          FROM (
-             SELECT i.id, i.sku, i.location, i.version, i.stock, i.reserved, i.lapsed_through,
+             SELECT i.id, i.sku, i.location, i.version, i.stock, i.reserved, i.allocated, i.lapsed_through,
                  i.checked_version, i.checked_stock, i.checked_gaps, (
                  SELECT COALESCE(MAX(CASE WHEN l.kind = 'correction' THEN l.version END),
                      NULLIF(i.checked_version, 0), MIN(l.version), 1)
@@ -168,9 +172,11 @@ async fn examine(
             ledger_stock: row.int()?,
             reserved: row.int()?,
             held: row.int()?,
+            allocated: row.int()?,
+            allocations: row.int()?,
             unrecorded_versions: row.int()?,
         };
-        Ok((id, finding))
+        Ok((id, Finding { held: finding.held + finding.allocations, ..finding }))
     });
     examined.await.map(HashMap::from_iter)
 }

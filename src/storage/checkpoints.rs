@@ -15,15 +15,20 @@ pub(super) async fn change(
     ids: &[i64],
     change: impl FnOnce(&mut HashMap<i64, Checkpoint>),
 ) -> Result<(), Fault> {
-    const COLUMNS: [&str; 5] =
-        ["id", "checked_version", "checked_stock", "checked_gaps", "checkpoints"];
+    const COLUMNS: [&str; 6] =
+        ["id", "checked_version", "checked_stock", "checked_gaps", "pruned_micros", "checkpoints"];
     let dialect = session.dialect();
     let ids: Vec<Values<1>> = ids.iter().map(|id| [(*id).into()]).collect();
     let (mut checkpoints, mut writes) = (HashMap::default(), Vec::new());
     let mut add = |row: &mut dyn Row| {
         let item_id = row.int()?;
-        let checkpoint =
-            Checkpoint { item_id, version: row.int()?, stock: row.int()?, gaps: row.int()? };
+        let checkpoint = Checkpoint {
+            item_id,
+            version: row.int()?,
+            stock: row.int()?,
+            gaps: row.int()?,
+            pruned_micros: row.int()?,
+        };
         checkpoints.insert(item_id, checkpoint);
         writes.push((item_id, row.int()?));
         Ok(())
@@ -36,10 +41,10 @@ pub(super) async fn change(
     }
     change(&mut checkpoints);
     let row = |(id, writes): &(i64, i64)| {
-        let Checkpoint { version, stock, gaps, .. } = checkpoints[id];
-        [*id, version, stock, gaps, writes + 1].map(Into::into)
+        let Checkpoint { version, stock, gaps, pruned_micros, .. } = checkpoints[id];
+        [*id, version, stock, gaps, pruned_micros, writes + 1].map(Into::into)
     };
-    let rows: Vec<Values<5>> = writes.iter().map(row).collect();
+    let rows: Vec<Values<6>> = writes.iter().map(row).collect();
     for rows in batch::batches(dialect, &rows) {
         let changes = batch::table(dialect, "c", &COLUMNS, rows).uncached_on_mysql();
         session
@@ -60,5 +65,11 @@ pub(super) async fn write(
     checkpoints: &[Checkpoint],
 ) -> Result<(), Fault> {
     let ids: Vec<_> = checkpoints.iter().map(|it| it.item_id).collect();
-    change(session, &ids, |all| all.extend(checkpoints.iter().map(|it| (it.item_id, *it)))).await
+    change(session, &ids, |all| {
+        for new in checkpoints {
+            all.entry(new.item_id)
+                .and_modify(|it| *it = Checkpoint { pruned_micros: it.pruned_micros, ..*new });
+        }
+    })
+    .await
 }

@@ -104,7 +104,13 @@ impl Holds {
 }
 
 fn parse_state(stored: &str) -> QueryResult<HoldState> {
-    let states = [HoldState::Open, HoldState::Confirmed, HoldState::Released, HoldState::Lapsed];
+    let states = [
+        HoldState::Open,
+        HoldState::Confirmed,
+        HoldState::Released,
+        HoldState::Lapsed,
+        HoldState::Allocated,
+    ];
     let state = states.into_iter().find(|state| state.as_str() == stored);
     state.ok_or_else(|| unreadable(format!("unknown hold state {stored:?}")))
 }

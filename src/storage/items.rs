@@ -1,6 +1,8 @@
 //! Reads of `stockroom_items`.
 
-use chrono::{DateTime, Utc};
+use std::time::SystemTime;
+
+use chrono::{DateTime, SubsecRound, Utc};
 use diesel::QueryResult;
 use foldhash::HashMap;
 
@@ -15,8 +17,8 @@ pub type Found = (TenantItem, ItemState);
 pub(super) const NAME: &str = "i.tenant, i.sku, i.location";
 
 /// The columns that [`read_state`] expects before the clock.
-pub(super) const STATE: &str = "i.id, i.version, i.stock, i.reserved, i.backorder_limit, \
-    i.deleted, i.last_count_version, i.lapsed_through, i.recipe";
+pub(super) const STATE: &str = "i.id, i.version, i.stock, i.reserved, i.allocated, \
+    i.backorder_limit, i.safety_stock, i.deleted, i.last_count_version, i.lapsed_through, i.recipe";
 
 pub(super) fn read_state(row: &mut dyn Row) -> QueryResult<ItemState> {
     Ok(ItemState {
@@ -24,7 +26,9 @@ pub(super) fn read_state(row: &mut dyn Row) -> QueryResult<ItemState> {
         version: row.int()?,
         stock: row.int()?,
         reserved: row.int()?,
+        allocated: row.int()?,
         backorder_limit: row.int()?,
+        safety_stock: row.int()?,
         deleted: row.flag()?,
         counted_version: row.int()?,
         lapsed_through: row.time()?,
@@ -157,16 +161,34 @@ pub(super) async fn lock_database(session: &mut dyn Session) -> Result<(), Fault
     session.script("UPDATE stockroom_items SET stock = stock WHERE false").await
 }
 
+/// The first text after all those that start with the listing's prefix, if there is one.
+pub(super) fn prefix_end(listing: &Listing) -> Option<String> {
+    let mut end = listing.sku.trim_end_matches(char::MAX).to_owned();
+    let next = (end.pop()?..=char::MAX).nth(1)?;
+    Some(end + next.encode_utf8(&mut [0; 4]))
+}
+
 /// The end of a query for the rows of `i` in a page, with one more to tell if another follows.
-pub(super) fn page_clause<'a>(tenant: &'a str, listing: &'a Listing) -> Statement<'a> {
+pub(super) fn page_clause<'a>(
+    tenant: &'a str,
+    listing: &'a Listing,
+    end: Option<&'a str>,
+) -> Statement<'a> {
     let after = listing.after.as_ref();
     let sku = after.map_or("", ItemKey::sku);
     let location = after.and_then(ItemKey::location).unwrap_or_default();
     // MySQL cannot seek to a row value, so the comparison is spelled out.
     let mut clause = Statement::new(
         "i.tenant = ? AND i.sku >= ? AND (i.sku > ? OR i.location > ?)",
-        [tenant, sku, sku, location].map(Value::from),
+        [tenant, sku.max(&listing.sku), sku, location].map(Value::from),
     );
+    if !listing.is_prefix {
+        clause.sql += " AND i.sku <= ?";
+        clause.values.push(listing.sku.as_str().into());
+    } else if let Some(end) = end {
+        clause.sql += " AND i.sku < ?";
+        clause.values.push(end.into());
+    }
     if let Some(location) = &listing.location {
         clause.sql += " AND i.location = ?";
         clause.values.push(location.name().unwrap_or_default().into());
@@ -204,7 +226,16 @@ pub(super) async fn next_tenant(
     Ok(session.collect(&next, |row| row.text()).await?.pop())
 }
 
-pub(super) async fn now(session: &mut dyn Session) -> Result<DateTime<Utc>, Fault> {
+/// SQLite's clock is this machine's, but its own functions cut that to milliseconds. A sale and a
+/// count can be closer.
+pub(super) fn local_time() -> DateTime<Utc> {
+    DateTime::from(SystemTime::now()).trunc_subsecs(6)
+}
+
+pub async fn now(session: &mut dyn Session) -> Result<DateTime<Utc>, Fault> {
+    if session.dialect() == Dialect::Sqlite {
+        return Ok(local_time());
+    }
     let statement = Statement::new(format!("SELECT {}", session.dialect().now()), []);
     session.one(&statement.uncached_on_mysql(), |row| row.time()).await
 }

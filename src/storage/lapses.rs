@@ -137,7 +137,8 @@ pub async fn page(
 ) -> Result<Vec<Found>, Fault> {
     let dialect = session.dialect();
     let (columns, index) = (counted_columns(dialect), dialect.force_index("stockroom_items_name"));
-    let mut page = items::page_clause(tenant, listing);
+    let end = items::prefix_end(listing);
+    let mut page = items::page_clause(tenant, listing, end.as_deref());
     // The bound on the SKU takes the scan past the rows of the limits.
     page.sql = format!(
         "SELECT {columns} FROM stockroom_items i {index}

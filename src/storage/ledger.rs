@@ -13,7 +13,7 @@ use crate::db::{Dialect, Fault, Lock, OnRow, Row, Session, Statement, Value};
 use crate::rules::{Changes, EntryId, ItemState, KeyRecord, NewEntry, TenantItem, TenantKey};
 use crate::{Entry, EntryKind, History, ItemKey};
 
-const COLUMNS: [&str; 19] = [
+const COLUMNS: [&str; 23] = [
     "item_id",
     "version",
     "stock_change",
@@ -33,6 +33,10 @@ const COLUMNS: [&str; 19] = [
     "actor",
     "terms",
     "kits",
+    "safety_stock",
+    "counted_micros",
+    "previous_version",
+    "recorded_at",
 ];
 
 /// The columns from this one on have a blank default.
@@ -53,13 +57,20 @@ pub(super) fn inserts<'a>(
     lists: &'a [Lists],
     attempt: i64,
 ) -> Vec<Statement<'a>> {
-    let mut rows: Vec<_> =
-        changes.entries.iter().zip(lists).map(|entry| values(changes, entry, attempt)).collect();
+    let now = items::local_time();
+    let mut rows: Vec<_> = changes
+        .entries
+        .iter()
+        .zip(lists)
+        .map(|entry| values(changes, entry, attempt, now))
+        .collect();
     // Binding values is much of an order's cost, so columns that are blank throughout are left out.
     // A single row on MySQL has them all: each other set would be one more cached statement.
-    let (mut columns, mut width) = (COLUMNS, COLUMNS.len());
+    // A server has a clock of its own for the last.
+    let (mut columns, mut width) =
+        (COLUMNS, COLUMNS.len() - usize::from(dialect != Dialect::Sqlite));
     if dialect != Dialect::Mysql || rows.len() > 1 {
-        for index in (FIRST_OPTIONAL..COLUMNS.len()).rev() {
+        for index in (FIRST_OPTIONAL..width).rev() {
             if rows.iter().all(|row| row[index].is_blank()) {
                 width -= 1;
                 columns.swap(index, width);
@@ -76,7 +87,8 @@ fn values<'a>(
     changes: &'a Changes,
     (entry, [terms, kits]): (&'a NewEntry, &'a Lists),
     attempt: i64,
-) -> Values<'a, 19> {
+    now: DateTime<Utc>,
+) -> Values<'a, 23> {
     let (item, (key, fingerprint)) = (&changes.items[entry.slot], entry.key.unzip());
     [
         item.state.id.into(),
@@ -98,6 +110,10 @@ fn values<'a>(
         entry.actor.into(),
         terms.as_deref().into(),
         kits.as_deref().into(),
+        entry.after.safety_stock.into(),
+        entry.counted_micros.into(),
+        entry.previous_version.into(),
+        now.into(),
     ]
 }
 
@@ -116,7 +132,7 @@ pub async fn has_attempt(
 
 /// The columns that [`read_entry`] expects.
 pub(super) const ENTRY: &str = "l.version, l.kind, l.stock_change, l.stock, l.reserved_change, l.reserved, \
-    l.backorder_limit, l.request_key, l.order_key, l.kits, l.reason, l.actor, l.recorded_at";
+    l.backorder_limit, l.safety_stock, l.request_key, l.order_key, l.kits, l.reason, l.actor, l.recorded_at";
 
 pub(super) fn read_entry(item: ItemKey, row: &mut dyn Row) -> QueryResult<Entry> {
     Ok(Entry {
@@ -128,6 +144,7 @@ pub(super) fn read_entry(item: ItemKey, row: &mut dyn Row) -> QueryResult<Entry>
         reserved_change: row.int()?,
         reserved: row.int()?,
         backorder_limit: row.int()?,
+        safety_stock: row.int()?,
         key: row.nullable_text()?,
         order: row.nullable_text()?,
         kits: json::read_kits(row)?,
@@ -190,6 +207,7 @@ pub(super) async fn records(
             stock: entry.stock,
             reserved: entry.reserved,
             backorder_limit: entry.backorder_limit,
+            safety_stock: entry.safety_stock,
             ..ItemState::default()
         };
         let record = records.entry(name).or_insert(record);
@@ -239,12 +257,15 @@ pub(super) async fn entry_ids(
     Ok(found)
 }
 
-/// The entries that the request with this key wrote.
-pub async fn order(session: &mut dyn Session, key: &TenantKey) -> Result<Vec<Entry>, Fault> {
+/// The entries that the requests with these keys wrote, sorted by item.
+pub async fn of_requests(
+    session: &mut dyn Session,
+    keys: &[TenantKey],
+) -> Result<Vec<Entry>, Fault> {
     let mut entries = Vec::new();
     let mut add =
         |row: &mut dyn Row| read_entry(read_key(row)?, row).map(|entry| entries.push(entry));
-    by_key(session, std::slice::from_ref(key), Lock::None, &mut add).await?;
+    by_key(session, keys, Lock::None, &mut add).await?;
     entries.retain(Entry::is_of_item);
     entries.sort_by(|a, b| a.item.cmp(&b.item));
     Ok(entries)

@@ -73,6 +73,12 @@ impl<'l> Loader<'l> {
             has_old_keys: false,
             facts,
         };
+        for needs in needs {
+            let moments = Vec::from_iter(needs.baselines());
+            if !moments.is_empty() {
+                loader.facts.baselines.extend(loader.view.baselines(&moments).await?);
+            }
+        }
         loader.guess_sales().await?;
         loader.load().await?;
         let skus = needs.iter().filter(|needs| needs.all_locations).flat_map(|needs| needs.items());
@@ -167,7 +173,7 @@ impl<'l> Loader<'l> {
         Ok(!self.view.keys(&unused).await?.is_empty())
     }
 
-    /// Reads everything anew but the previews.
+    /// Reads everything anew but the previews and the baselines.
     async fn load(&mut self) -> Result<(), Fault> {
         let (needs, plan) = (self.needs, self.plan);
         let orders = distinct(needs.iter().filter_map(|needs| needs.order()));
@@ -209,9 +215,10 @@ impl<'l> Loader<'l> {
         Err(Fault::conflict())
     }
 
-    /// Replaces the facts by those read for `names`, and keeps the previews of other rows.
+    /// Replaces the facts by those read for `names`, and keeps what was read without locks.
     fn keep(&mut self, mut facts: Facts, names: Vec<TenantItem>) {
         facts.previews = std::mem::take(&mut self.facts.previews);
+        facts.baselines = std::mem::take(&mut self.facts.baselines);
         facts.now = facts.now.max(self.facts.now);
         let is_tried =
             |name: &TenantItem| facts.items.contains_key(name) || names.binary_search(name).is_ok();
@@ -378,7 +385,8 @@ async fn read_the_rest(
 
     let creates_and_holds =
         needs.iter().any(|it| it.creates) && needs.iter().any(|it| it.hold != HoldNeed::No);
-    if creates_and_holds && facts.items.is_empty() {
+    let has_times = needs.iter().any(|it| it.baselines().next().is_some());
+    if (creates_and_holds || has_times) && facts.items.is_empty() {
         facts.now = items::now(view.session).await?;
     }
     // A creation needs no such check, as its own insert will meet the newer row.

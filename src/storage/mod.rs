@@ -4,8 +4,10 @@
 
 mod apply;
 pub mod audit;
+mod baselines;
 mod checkpoints;
 pub mod feed;
+pub mod hold_list;
 pub mod holds;
 pub mod items;
 mod json;
@@ -15,6 +17,7 @@ pub mod ledger;
 mod load;
 mod memory;
 mod migrate;
+pub mod order_history;
 pub mod probe;
 pub mod prune;
 pub mod purge;

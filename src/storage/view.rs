@@ -7,12 +7,13 @@
 
 use foldhash::HashMap;
 
+use super::baselines::{self, Moment};
 use super::holds::{self, Holds};
 use super::items::{self, Found};
 use super::returns::{self, OrderLine};
 use super::{Memory, lapses, ledger, probe};
 use crate::db::{Database, Dialect, Fault, FaultKind, Lock, Scope, Session};
-use crate::rules::{ItemState, KeyRecord, TenantItem, TenantKey};
+use crate::rules::{Baseline, ItemState, KeyRecord, TenantItem, TenantKey};
 
 pub struct View<'v> {
     pub session: &'v mut dyn Session,
@@ -97,6 +98,23 @@ impl View<'_> {
         // Of two reads of a row the later one in the list counts, so that must be the newer.
         rows.sort_by_key(|(_, row)| (row.id, row.version));
         Ok(rows)
+    }
+
+    /// Of two for one moment, the later in the list is the newer.
+    pub(super) async fn baselines(
+        &mut self,
+        moments: &[Moment],
+    ) -> Result<Vec<(Moment, Baseline)>, Fault> {
+        let mut found = baselines::read(self.session, moments).await?;
+        if self.may_be_stale() && !moments.is_empty() {
+            found.extend(
+                self.committed(async |other| baselines::read(other, moments).await)
+                    .into_iter()
+                    .flatten(),
+            );
+            found.sort_by_key(|(_, it)| (it.read.id, it.read.version));
+        }
+        Ok(found)
     }
 
     /// Fails if a Galera node that lags has given us old rows. Asking makes it catch up.

@@ -5,6 +5,8 @@
 mod commands;
 mod drill;
 mod feed;
+mod import;
+mod orders;
 mod rig;
 #[path = "../support/mod.rs"]
 mod support;

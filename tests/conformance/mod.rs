@@ -1,5 +1,6 @@
 //! What must hold on every backend. The including file names `Conn` and `BACKEND`.
 
+mod allocations;
 mod backorders;
 pub mod batch_writers;
 mod books;
@@ -7,6 +8,7 @@ mod buyers_limits;
 mod cached;
 pub mod choices;
 mod clock;
+mod counts;
 pub mod feed;
 mod guide;
 mod holds;
@@ -17,6 +19,7 @@ mod keys;
 mod kits;
 mod lapses;
 mod limits;
+mod listings;
 mod locations;
 pub mod metered;
 mod model;

@@ -132,7 +132,8 @@ impl Drop for Shop {
         let entries =
             "FROM stockroom_ledger l WHERE l.item_id = i.id AND l.version > i.checked_version";
         let held = "SELECT COALESCE(SUM(held), 0) FROM stockroom_holds h
-            WHERE h.item_id = i.id AND state = 'open' AND expires_at > i.lapsed_through";
+            WHERE h.item_id = i.id 
+            AND (state = 'allocated' OR state = 'open' AND expires_at > i.lapsed_through)";
         let mut sql = self.sql();
         for broken in [
             format!("stock <> checked_stock + (SELECT COALESCE(SUM(stock_change), 0) {entries})"),

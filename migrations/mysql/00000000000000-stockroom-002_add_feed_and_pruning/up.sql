@@ -123,7 +123,8 @@ INSERT IGNORE INTO stockroom_feed_head VALUES (1, 0, 0);
 INSERT IGNORE INTO stockroom_pruned VALUES ('', 0, 0);
 
 -- attempt is a random number for each commit, by which a writer whose reply was lost knows its own
--- entries. limit_change is the change of the backorder limit, and zero before the feed.
+-- entries. limit_change is the change of the backorder limit, less that of any safety stock.
+-- It is zero before the feed.
 SET @stockroom_ddl = IF(
     EXISTS (SELECT 1 FROM information_schema.columns WHERE table_schema = DATABASE()
         AND table_name = 'stockroom_ledger' AND column_name = 'attempt'),

@@ -5,9 +5,11 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use chrono::{DateTime, Utc};
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Parser, Subcommand, ValueEnum, value_parser};
 use stockroom::migrations::Backend;
-use stockroom::{InventoryRepository, ItemKey, Listing};
+use stockroom::{HoldState, InventoryRepository, ItemKey, Listing, Position, Request};
 
 use crate::exit::Usage;
 
@@ -77,13 +79,50 @@ pub enum Command {
         #[command(flatten)]
         note: Note,
     },
-    /// Show an item's counters
+    /// Show a SKU's counters, at every location unless --location is given
     Show {
         /// The item's name
         sku: String,
     },
     /// List the items, at every location unless --location is given
-    List,
+    List {
+        /// Only the SKUs that start with this
+        #[arg(long, value_name = "TEXT")]
+        prefix: Option<String>,
+        /// Only the items with fewer units available
+        #[arg(long, value_name = "UNITS")]
+        below: Option<i64>,
+    },
+    /// Create items, and count those that exist, from a CSV file
+    ///
+    /// The file has the columns sku and stock, and may have location. Nothing is written unless all
+    /// of it can be read. It is safe during a sale, and safe to repeat with the same time.
+    Import(Import),
+    /// List who holds what: the open and the allocated holds, unless --state is given
+    Holds(Holds),
+    /// Show an order's whole history, oldest first
+    Order {
+        /// The key of the sale or the hold
+        #[arg(value_name = "KEY")]
+        order: String,
+    },
+    /// Put a hold's units back on sale, and close it for good
+    Release {
+        /// The key of the hold
+        #[arg(value_name = "KEY")]
+        hold: String,
+        #[command(flatten)]
+        note: Note,
+    },
+    /// Show the feed's events, those of all tenants unless --tenant is given
+    Feed {
+        /// Start after this position, and not at the oldest event
+        #[arg(long, value_name = "POSITION")]
+        after: Option<Position>,
+        /// Go on with new events as they come; with --json, as one object on each line
+        #[arg(long, short)]
+        follow: bool,
+    },
     /// Change an item's stock by a signed amount
     #[command(allow_negative_numbers = true)]
     Adjust {
@@ -153,6 +192,68 @@ pub struct Note {
     /// Who, for the history
     #[arg(long, value_name = "NAME")]
     pub actor: Option<String>,
+}
+
+impl Note {
+    pub fn add_to(&self, request: Request) -> Request {
+        let request = self.key.iter().fold(request, Request::key);
+        let request = self.reason.iter().fold(request, Request::reason);
+        self.actor.iter().fold(request, Request::actor)
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Import {
+    /// The file [default: standard input, also named -]
+    pub file: Option<PathBuf>,
+    /// When the counts were taken, such as 2027-01-08T02:00:00+01:00, or now. Sales since then are
+    /// kept. Without it, no item that exists is changed
+    #[arg(long, value_name = "TIME", value_parser = parse_as_of)]
+    pub as_of: Option<AsOf>,
+    /// Only show the differences
+    #[arg(long)]
+    pub dry_run: bool,
+    /// Why, for the history [default: import]
+    #[arg(long, value_name = "TEXT")]
+    pub reason: Option<String>,
+    /// Who, for the history
+    #[arg(long, value_name = "NAME")]
+    pub actor: Option<String>,
+}
+
+#[derive(Clone, Copy)]
+pub enum AsOf {
+    Now,
+    Time(DateTime<Utc>),
+}
+
+fn parse_as_of(text: &str) -> Result<AsOf, &'static str> {
+    match text.parse() {
+        Ok(time) if time > DateTime::UNIX_EPOCH => Ok(AsOf::Time(time)),
+        _ if text == "now" => Ok(AsOf::Now),
+        _ => Err(
+            "give `now`, or a time with its zone, such as 2027-01-08T02:00:00Z or 2027-01-08T03:00:00+01:00",
+        ),
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Holds {
+    /// Only the holds of this SKU
+    pub sku: Option<String>,
+    /// Only the holds in this state
+    #[arg(long, value_parser = hold_states())]
+    pub state: Option<HoldState>,
+    /// Only the holds that were made at least so long ago, such as 30m or 3d
+    #[arg(long, value_name = "AGE", value_parser = humantime::parse_duration)]
+    pub older_than: Option<Duration>,
+}
+
+fn hold_states() -> impl TypedValueParser<Value = HoldState> {
+    use HoldState::{Allocated, Confirmed, Lapsed, Open, Released};
+    const STATES: [HoldState; 5] = [Open, Allocated, Lapsed, Confirmed, Released];
+    let find = |name: String| STATES.into_iter().find(|it| it.as_str() == name).ok_or("unknown");
+    PossibleValuesParser::new(STATES.map(HoldState::as_str)).try_map(find)
 }
 
 #[derive(clap::Args)]

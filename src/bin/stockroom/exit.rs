@@ -43,7 +43,10 @@ pub fn report(error: &anyhow::Error) -> Exit {
             Error::InsufficientStock { .. }
             | Error::NotFound { .. }
             | Error::AlreadyExists { .. }
-            | Error::KeyReused { .. },
+            | Error::KeyReused { .. }
+            | Error::HoldClosed { .. }
+            | Error::PositionPruned { .. }
+            | Error::PositionLost { .. },
         ) => Exit::No,
         Some(Error::SchemaMissing { .. }) => {
             output::note("hint: `stockroom migrate` creates them");

@@ -1,15 +1,56 @@
-//! The commands that prune, and that look after the feed's consumers.
+//! The commands that show the feed, look after its consumers, and prune.
 
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, ensure};
 use chrono::{DateTime, TimeDelta, Utc};
 use serde_json::{Value, json};
-use stockroom::{Consumer, Pruned};
+use stockroom::{Consumer, Event, Position, Pruned};
 
-use crate::args::Options;
+use crate::args::{Options, PAGE};
 use crate::exit::{Exit, Usage};
+use crate::items::item_entry_record;
 use crate::output::{self, Output, counted};
+
+pub fn events(
+    options: &Options,
+    after: Option<Position>,
+    follow: bool,
+    out: &mut Output,
+) -> Result<Exit> {
+    let inventory = options.open()?;
+    let mut position = after.map_or_else(|| inventory.feed_start(), Ok)?;
+    // Without an end, a busy shop's list would never finish.
+    let end = (!follow).then(|| inventory.feed_end()).transpose()?;
+    let wait = Duration::from_secs(if follow { 60 } else { 0 });
+    let is_wanted = |event: &&Event| {
+        options.location.as_deref().is_none_or(|it| event.entry.item.location() == Some(it))
+    };
+    let mut is_done = false;
+    let pages = std::iter::from_fn(|| {
+        let read = (!is_done).then(|| inventory.events_after(position, PAGE).wait(wait).run())?;
+        Some(read.map_err(Into::into).map(|batch| {
+            position = batch.end;
+            is_done = end.is_some_and(|end| batch.events.is_empty() || position >= end);
+            batch.events.iter().filter(is_wanted).map(event_record).collect()
+        }))
+    });
+    if follow {
+        out.stream(pages)?;
+    } else if out.table(pages)? == 0 {
+        out.remark("No events.");
+    }
+    Ok(Exit::Done)
+}
+
+fn event_record(event: &Event) -> Value {
+    let mut record = json!({ "position": event.position.to_string(), "tenant": event.tenant });
+    for (name, value) in item_entry_record(&event.entry).as_object().into_iter().flatten() {
+        record[name] = value.clone();
+    }
+    record["available"] = event.available_after.into();
+    record
+}
 
 pub fn prune(options: &Options, age: Duration, dry_run: bool, out: &mut Output) -> Result<Exit> {
     ensure!(

@@ -3,26 +3,17 @@
 use std::iter;
 use std::num::NonZeroUsize;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use serde_json::{Value, json};
 use stockroom::{Entry, History, InventoryRepository, Item, ItemKey, Listing, Page, Request};
 
-use crate::args::{Note, PAGE};
+use crate::args::{Note, Options, PAGE};
 use crate::exit::{Exit, Refusal};
-use crate::output::Output;
+use crate::output::{Output, time};
 
 /// Runs a request that changes one item.
-pub fn write(mut request: Request, note: &Note, out: &mut Output) -> Result<Exit> {
-    if let Some(key) = &note.key {
-        request = request.key(key);
-    }
-    if let Some(reason) = &note.reason {
-        request = request.reason(reason);
-    }
-    if let Some(actor) = &note.actor {
-        request = request.actor(actor);
-    }
-    let receipt = request.run()?;
+pub fn write(request: Request, note: &Note, out: &mut Output) -> Result<Exit> {
+    let receipt = note.add_to(request).run()?;
     let line = receipt.lines.first().context("the receipt has no line")?;
     let record = json!({
         "sku": line.item.sku(),
@@ -47,9 +38,33 @@ pub fn write(mut request: Request, note: &Note, out: &mut Output) -> Result<Exit
     Ok(Exit::Done)
 }
 
-pub fn show(inventory: &InventoryRepository, key: ItemKey, out: &mut Output) -> Result<Exit> {
-    let missing = Refusal(format!("item {key} was not found"));
-    out.record(&item_record(&inventory.item(key)?.ok_or(missing)?))?;
+pub fn show(options: &Options, sku: &str, out: &mut Output) -> Result<Exit> {
+    let inventory = options.open()?;
+    let items = match options.location {
+        Some(_) => Vec::from_iter(inventory.item(options.item(sku))?),
+        None => inventory
+            .availability([sku])?
+            .iter()
+            .flatten()
+            .flat_map(|it| it.items())
+            .cloned()
+            .collect(),
+    };
+    let records: Vec<_> = items.iter().map(item_record).collect();
+    match &items[..] {
+        [] => bail!(Refusal(format!("item {} was not found", options.item(sku)))),
+        [only] if only.key == options.item(sku) => out.record(&records[0])?,
+        [first, ..] if options.json => {
+            let mut record = if first.key == options.item(sku) {
+                records[0].clone()
+            } else {
+                json!({ "sku": sku })
+            };
+            record["locations"] = records.into();
+            out.result(&record, &[])?;
+        }
+        _ => drop(out.table([Ok(records)])?),
+    }
     Ok(Exit::Done)
 }
 
@@ -95,8 +110,9 @@ pub fn pages<T, Step>(
     })
 }
 
+/// What few shops use is left out while it is zero.
 fn item_record(item: &Item) -> Value {
-    json!({
+    let mut record = json!({
         "sku": item.key.sku(),
         "location": item.key.location(),
         "stock": item.stock,
@@ -105,17 +121,40 @@ fn item_record(item: &Item) -> Value {
         "backorder_limit": item.backorder_limit,
         "shortfall": item.shortfall,
         "version": item.version,
-    })
+    });
+    if (item.allocated, item.safety_stock) != (0, 0) {
+        record["allocated"] = item.allocated.into();
+        record["safety_stock"] = item.safety_stock.into();
+    }
+    record
 }
 
 fn entry_record(entry: &Entry) -> Value {
     json!({
         "version": entry.version,
-        "at": entry.at.format("%Y-%m-%dT%H:%M:%S%.3fZ").to_string(),
+        "at": time(entry.at),
         "kind": entry.kind.as_str(),
         "change": entry.change,
         "stock": entry.stock,
         "reserved": entry.reserved,
+        "key": entry.key,
+        "order": entry.order,
+        "actor": entry.actor,
+        "reason": entry.reason,
+    })
+}
+
+/// For a list of the entries of several items.
+pub fn item_entry_record(entry: &Entry) -> Value {
+    json!({
+        "at": time(entry.at),
+        "kind": entry.kind.as_str(),
+        "sku": entry.item.sku(),
+        "location": entry.item.location(),
+        "change": entry.change,
+        "reserved_change": entry.reserved_change,
+        "stock": entry.stock,
+        "version": entry.version,
         "key": entry.key,
         "order": entry.order,
         "actor": entry.actor,

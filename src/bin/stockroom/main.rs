@@ -4,7 +4,9 @@ mod args;
 mod drill;
 mod exit;
 mod feed;
+mod import;
 mod items;
+mod orders;
 mod output;
 mod schema;
 mod upkeep;
@@ -13,6 +15,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Parser;
+use stockroom::Listing;
 
 use args::{Args, Command};
 use exit::Exit;
@@ -40,8 +43,16 @@ fn run(Args { command, options }: Args) -> Result<Exit> {
             let request = options.open()?.adjust(options.item(&sku), delta);
             items::write(request, &note, out)
         }
-        Command::Show { sku } => items::show(&options.open()?, options.item(&sku), out),
-        Command::List => items::list(&options.open()?, options.listing(), out),
+        Command::Show { sku } => items::show(&options, &sku, out),
+        Command::List { prefix, below } => {
+            let listing = options.listing().prefix(prefix.unwrap_or_default());
+            items::list(&options.open()?, below.into_iter().fold(listing, Listing::below), out)
+        }
+        Command::Import(import) => import::run(&options, &import, out),
+        Command::Holds(filter) => orders::holds(&options, &filter, out),
+        Command::Order { order } => orders::order(&options.open()?, &order, out),
+        Command::Release { hold, note } => orders::release(&options.open()?, &hold, &note, out),
+        Command::Feed { after, follow } => feed::events(&options, after, follow, out),
         Command::History { sku, limit } => {
             items::history(&options.open()?, options.item(&sku), limit, out)
         }

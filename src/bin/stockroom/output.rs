@@ -5,6 +5,7 @@ use std::io::{self, ErrorKind, Write};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use chrono::{DateTime, SecondsFormat, Utc};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde_json::Value;
 use unicode_width::UnicodeWidthStr;
@@ -66,6 +67,20 @@ impl Output {
         Ok(count)
     }
 
+    /// The same for records that never end, so that JSON has one on each line.
+    pub fn stream(&mut self, pages: impl IntoIterator<Item = Result<Vec<Value>>>) -> Result<()> {
+        if !self.json {
+            return self.table(pages).map(drop);
+        }
+        for page in pages {
+            page?.iter().try_for_each(|record| self.result(record, &[]))?;
+            if self.closed {
+                break;
+            }
+        }
+        Ok(())
+    }
+
     /// Tells people something about a table, out of the way of a pipe.
     pub fn remark(&self, text: impl Display) {
         if !self.json {
@@ -101,6 +116,10 @@ pub fn progress(task: &'static str, total: Option<u64>) -> ProgressBar {
     bar.with_finish(ProgressFinish::AndClear)
 }
 
+pub fn time(time: DateTime<Utc>) -> String {
+    time.to_rfc3339_opts(SecondsFormat::Millis, true)
+}
+
 /// As in "1 item" and "2 items".
 pub fn counted(count: impl Display, one: &str, many: &str) -> String {
     let count = count.to_string();
@@ -117,11 +136,12 @@ struct Table {
 impl Table {
     /// Starts with the headings, unless those of the previous page still fit.
     fn render(&mut self, records: &[Value]) -> String {
-        let Some(first) = records.first() else {
+        // Some records have further fields at their ends.
+        let Some(first) = records.iter().max_by_key(|record| fields(record).count()) else {
             return String::new();
         };
         let mut widths = self.widths.clone();
-        widths.resize(fields(first).count(), 0);
+        widths.resize(fields(first).count().max(widths.len()), 0);
         for record in records {
             for (width, (name, value)) in widths.iter_mut().zip(fields(record)) {
                 if !value.is_null() {

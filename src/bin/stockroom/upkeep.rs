@@ -108,7 +108,7 @@ fn walk<'a, T>(
 }
 
 fn finding_record((tenant, finding): &(&Tenant, Finding)) -> Value {
-    json!({
+    let mut record = json!({
         "tenant": tenant.name,
         "sku": finding.item.sku(),
         "location": finding.item.location(),
@@ -118,5 +118,10 @@ fn finding_record((tenant, finding): &(&Tenant, Finding)) -> Value {
         "reserved": finding.reserved,
         "held": finding.held,
         "unrecorded_versions": finding.unrecorded_versions,
-    })
+    });
+    if finding.allocated != finding.allocations {
+        record["allocated"] = finding.allocated.into();
+        record["allocations"] = finding.allocations.into();
+    }
+    record
 }

@@ -49,7 +49,7 @@ pub struct Limits {
 }
 
 /// A small order's fit without an allocation.
-pub type Rows = SmallVec<[RowId; 4]>;
+pub type Rows = SmallVec<RowId, 4>;
 
 /// A call, as the scheduler sees it.
 #[derive(Clone)]

@@ -58,6 +58,14 @@ impl InventoryRepository {
         FeedRead::new(self, Start::After(position), size)
     }
 
+    /// The position before the oldest event that is kept. It blocks, as reads do.
+    pub fn feed_start(&self) -> Result<Position> {
+        let tenant = self.tenant_name()?;
+        self.shared
+            .database
+            .read(async |session| crate::storage::feed::events::start(session, &tenant).await)
+    }
+
     /// The position after everything that has been committed so far. It blocks, as reads do.
     ///
     /// Take it before a snapshot: the events that follow it then cover whatever the snapshot lacks.

@@ -70,15 +70,16 @@ fn to_event(position: Position, row: &FeedRow, stored: StoredEntry) -> Event {
     let available = |stock, reserved, backorder_limit| {
         ItemState { stock, reserved, backorder_limit, ..ItemState::default() }.available()
     };
+    let limit = entry.backorder_limit.saturating_sub(entry.safety_stock);
     Event {
         position,
         tenant: Some(row.tenant.clone()).filter(|name| !name.is_empty()),
         available_before: available(
             entry.stock.saturating_sub(entry.change),
             entry.reserved.saturating_sub(entry.reserved_change),
-            entry.backorder_limit.saturating_sub(limit_change),
+            limit.saturating_sub(limit_change),
         ),
-        available_after: available(entry.stock, entry.reserved, entry.backorder_limit),
+        available_after: available(entry.stock, entry.reserved, limit),
         entry,
     }
 }
@@ -93,6 +94,7 @@ fn purge(row: &FeedRow) -> StoredEntry {
         reserved_change: 0,
         reserved: 0,
         backorder_limit: 0,
+        safety_stock: 0,
         key: None,
         order: None,
         kits: Vec::new(),
@@ -100,7 +102,17 @@ fn purge(row: &FeedRow) -> StoredEntry {
         actor: None,
         at: row.at,
     };
-    StoredEntry { entry, starts_request: true, limit_change: 0 }
+    StoredEntry { entry, starts_request: true, limit_change: 0, previous_version: 0 }
+}
+
+/// The position before the oldest event of `tenant`, or of all, that has not been pruned.
+pub async fn start(session: &mut dyn Session, tenant: &str) -> Result<Position, Fault> {
+    let select = Statement::new(
+        "SELECT last_position FROM stockroom_pruned WHERE tenant = ?",
+        [tenant.into()],
+    );
+    let pruned = session.collect(&select.uncached_on_mysql(), |row| row.int()).await?.pop();
+    Ok(Position { number: pruned.unwrap_or(0), tag: 0 })
 }
 
 /// Why a reader of `tenant` cannot go on from `position`, if it cannot. Ask after reading, as

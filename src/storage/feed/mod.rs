@@ -8,6 +8,7 @@ pub mod consumers;
 pub mod events;
 pub mod pending;
 pub(super) mod runs;
+pub mod span;
 
 use chrono::{DateTime, Utc};
 
@@ -22,6 +23,7 @@ pub(super) struct FeedRow {
     pub last_position: i64,
     pub entries: i64,
     pub tag: i64,
+    /// The time of its first entry. For one from before the feed, no entry is later.
     pub at: DateTime<Utc>,
     pub tenant: String,
     /// Empty for a purge.
@@ -46,18 +48,21 @@ pub(super) async fn rows(
     if count == 0 {
         return Ok(Vec::new());
     }
-    let columns = "last_position, entries, tag, recorded_at, tenant, runs";
-    let read = |row: &mut dyn Row| {
-        Ok(FeedRow {
-            last_position: row.int()?,
-            entries: row.int()?,
-            tag: row.int()?,
-            at: row.time()?,
-            tenant: row.text()?,
-            runs: runs::decode(&row.text()?)?,
-        })
-    };
-    session.collect(&page(session.dialect(), columns, tenant, after, count), read).await
+    session.collect(&page(session.dialect(), ROW, tenant, after, count), read_row).await
+}
+
+/// The columns that [`read_row`] expects.
+const ROW: &str = "last_position, entries, tag, recorded_at, tenant, runs";
+
+fn read_row(row: &mut dyn Row) -> diesel::QueryResult<FeedRow> {
+    Ok(FeedRow {
+        last_position: row.int()?,
+        entries: row.int()?,
+        tag: row.int()?,
+        at: row.time()?,
+        tenant: row.text()?,
+        runs: runs::decode(&row.text()?)?,
+    })
 }
 
 /// How many rows of these sizes it takes to have `entries` entries.
@@ -69,9 +74,9 @@ fn rows_for(sizes: &[i64], mut entries: i64) -> usize {
     sizes.iter().take_while(is_needed).count()
 }
 
-/// Each row has its last position, number of entries, tag, tenant and runs.
-pub(super) async fn insert(session: &mut dyn Session, rows: &[Values<'_, 5>]) -> Result<(), Fault> {
-    let columns = ["last_position", "entries", "tag", "tenant", "runs"];
+/// Each row has its last position, number of entries, tag, tenant, runs and time.
+pub(super) async fn insert(session: &mut dyn Session, rows: &[Values<'_, 6>]) -> Result<(), Fault> {
+    let columns = ["last_position", "entries", "tag", "tenant", "runs", "recorded_at"];
     batch::insert(session, "stockroom_feed", &columns, rows, |it| it.uncached_on_mysql()).await
 }
 

@@ -3,12 +3,14 @@
 use std::collections::BTreeMap;
 
 use chrono::{DateTime, Utc};
+use foldhash::HashMap;
 
-use super::runs;
+use super::runs::{self, Run};
 use crate::Position;
 use crate::db::batch::{self, Values};
 use crate::db::{Dialect, Fault, Lock, Row, Session, Statement};
 use crate::rules::Changes;
+use crate::storage::items;
 
 /// A step of sequencing takes no more rows than this, and no further row beyond as many entries.
 const ROWS_PER_STEP: usize = 1024;
@@ -115,8 +117,11 @@ pub async fn sequence(session: &mut dyn Session) -> Result<(Position, bool), Fau
     }
 
     let mut end = Position { number: head.number, tag: fastrand::u32(..).into() };
-    let (mut ids, mut rows): (Vec<Values<1>>, Vec<Values<5>>) = Default::default();
-    for (id, entries, tenant, runs) in &pending {
+    let (mut ids, mut rows): (Vec<Values<1>>, Vec<Values<6>>) = Default::default();
+    let times =
+        first_times(session, &Vec::from_iter(pending.iter().map(|(.., runs)| runs.as_str())))
+            .await?;
+    for ((id, entries, tenant, runs), time) in pending.iter().zip(times) {
         end.number += entries;
         ids.push([(*id).into()]);
         rows.push([
@@ -125,6 +130,7 @@ pub async fn sequence(session: &mut dyn Session) -> Result<(Position, bool), Fau
             end.tag.into(),
             tenant.as_str().into(),
             runs.as_str().into(),
+            time.into(),
         ]);
     }
     // The lock does not reach the other nodes of a Galera cluster.
@@ -137,4 +143,30 @@ pub async fn sequence(session: &mut dyn Session) -> Result<(Position, bool), Fau
     }
     super::insert(session, &rows).await?;
     Ok((end, has_more))
+}
+
+/// The time of the first entry of each of these lists of runs. A purge has none, and gets the
+/// present.
+async fn first_times(
+    session: &mut dyn Session,
+    lists: &[&str],
+) -> Result<Vec<DateTime<Utc>>, Fault> {
+    let first = |list: &&str| {
+        let run = runs::decode(list.split(' ').next()?).ok()?.pop()?;
+        Some(Run { last: run.first, ..run })
+    };
+    let (firsts, mut times) = (Vec::from_iter(lists.iter().map(first)), HashMap::default());
+    let (dialect, wanted) = (session.dialect(), Vec::from_iter(firsts.iter().flatten().copied()));
+    for runs in batch::batches(dialect, &wanted) {
+        let select = runs::select(dialect, runs, "l.item_id, l.version, l.recorded_at", "");
+        times.extend(
+            session.collect(&select, |row| Ok(((row.int()?, row.int()?), row.time()?))).await?,
+        );
+    }
+    let now =
+        if times.len() < lists.len() { items::now(session).await? } else { DateTime::default() };
+    Ok(firsts
+        .iter()
+        .map(|run| run.and_then(|it| times.get(&(it.item_id, it.first)).copied()).unwrap_or(now))
+        .collect())
 }

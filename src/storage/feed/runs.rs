@@ -66,6 +66,7 @@ pub struct StoredEntry {
     pub entry: Entry,
     pub starts_request: bool,
     pub limit_change: i64,
+    pub previous_version: i64,
 }
 
 /// Reads those of `ids` that exist: an entry may have been purged.
@@ -81,23 +82,31 @@ pub async fn read(
 
     let mut entries = HashMap::default();
     let mut add = |row: &mut dyn Row| {
-        let (item_id, line, limit_change) = (row.int()?, row.int()?, row.int()?);
+        let (item_id, line, limit_change, previous_version) =
+            (row.int()?, row.int()?, row.int()?, row.int()?);
         if let Some(item) = names.get(&item_id) {
             let entry = ledger::read_entry(item.clone(), row)?;
             let id = (item_id, entry.version);
-            entries.insert(id, StoredEntry { entry, starts_request: line == 0, limit_change });
+            entries.insert(
+                id,
+                StoredEntry { entry, starts_request: line == 0, limit_change, previous_version },
+            );
         }
         Ok(())
     };
+    let columns = format!(
+        "l.item_id, {}, l.limit_change, l.previous_version, {}",
+        dialect.int("l.line"),
+        ledger::ENTRY
+    );
     for runs in batch::batches(dialect, &runs) {
-        session.query(&select(dialect, runs), &mut add).await?;
+        session.query(&select(dialect, runs, &columns, ""), &mut add).await?;
     }
     Ok(entries)
 }
 
-fn select(dialect: Dialect, runs: &[Run]) -> Statement<'static> {
-    let columns =
-        format!("l.item_id, {}, l.limit_change, {}", dialect.int("l.line"), ledger::ENTRY);
+/// Selects from the entries `l` of `runs`. `tail` may add to the condition, or group by item.
+pub fn select(dialect: Dialect, runs: &[Run], columns: &str, tail: &str) -> Statement<'static> {
     // In a join, MySQL would seek only to the item, and then read all of its entries. It plans each
     // range of a list at some cost, so short runs are spelled out.
     if dialect == Dialect::Mysql {
@@ -111,7 +120,7 @@ fn select(dialect: Dialect, runs: &[Run]) -> Statement<'static> {
         let ranges = long.iter().flat_map(|run| [run.item_id, run.first, run.last]);
         let values = ranges.chain(ids.into_iter().flat_map(<[i64; 2]>::from)).map(Value::from);
         let sql = format!(
-            "SELECT {columns} FROM stockroom_ledger l FORCE INDEX (PRIMARY) WHERE {}",
+            "SELECT {columns} FROM stockroom_ledger l FORCE INDEX (PRIMARY) WHERE ({}) {tail}",
             any.join(" OR ")
         );
         return Statement::new(sql, Vec::from_iter(values)).uncached();
@@ -125,9 +134,9 @@ fn select(dialect: Dialect, runs: &[Run]) -> Statement<'static> {
         // `OFFSET 0` keeps this one index scan for each run, whatever the statistics.
         Dialect::Postgres => format!(
             "SELECT found.* FROM {runs},
-                 LATERAL (SELECT {columns} FROM stockroom_ledger l WHERE {range} OFFSET 0) found"
+                 LATERAL (SELECT {columns} FROM stockroom_ledger l WHERE {range} {tail} OFFSET 0) found"
         ),
-        _ => format!("SELECT {columns} FROM {runs} CROSS JOIN stockroom_ledger l ON {range}"),
+        _ => format!("SELECT {columns} FROM {runs} CROSS JOIN stockroom_ledger l WHERE {range} {tail}"),
     };
     select
 }

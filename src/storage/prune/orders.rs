@@ -121,7 +121,7 @@ pub async fn read_facts(
         let last_request = match hold {
             // A hold from before the feed does not say which entries are its last.
             Some(hold) => hold.closed_by.as_ref().filter(|_| facts.entries.is_empty()),
-            None => Some(key).filter(|_| order.begun_by.is_none()),
+            None => order.begun_by.is_none().then_some(key),
         };
         last_requests.extend(last_request.map(|request| (name(request), key.as_str())));
         if may_be(EntryKind::Sale, order) || hold.is_some() {

@@ -124,7 +124,14 @@ async fn remove_feed_rows(
     let left: Vec<_> =
         left.map(|(at, run)| (*at, run.last - run.first + 1, runs::encode(&[run]))).collect();
     let left = left.iter().map(|(position, entries, runs)| {
-        [(*position).into(), (*entries).into(), 0_i64.into(), tenant.into(), runs.as_str().into()]
+        [
+            (*position).into(),
+            (*entries).into(),
+            0_i64.into(),
+            tenant.into(),
+            runs.as_str().into(),
+            step.reached.migrated_at.into(),
+        ]
     });
     feed::insert(session, &Vec::from_iter(left)).await
 }

@@ -33,6 +33,8 @@ pub struct Reached {
     pub rows: Vec<(i64, Option<Run>)>,
     /// Whether these are from before the feed, and so go by item, and not by request.
     pub is_by_item: bool,
+    /// For those, when the feed began.
+    pub migrated_at: DateTime<Utc>,
     pub held_back_by: Vec<Consumer>,
 }
 
@@ -101,7 +103,7 @@ async fn by_item(
     }
     let ids = runs.iter().flat_map(|(_, run)| run.ids().take(ENTRIES_PER_STEP));
     let mut stored = runs::read(session, ids.collect()).await?;
-    let mut reached = Reached { is_by_item: true, ..Reached::default() };
+    let mut reached = Reached { is_by_item: true, migrated_at: rows[0].at, ..Reached::default() };
     for (position, run) in runs {
         let (mut rest, mut is_young) = (run, false);
         for id in run.ids().take(ENTRIES_PER_STEP) {

@@ -26,6 +26,7 @@ pub fn paid(
         // The hold's closing has committed, so the order can never be sold.
         Err(
             Error::InsufficientStock { .. }
+            | Error::LimitReached { .. }
             | Error::NotFound { subject: Subject::Item(_), .. }
             | Error::HoldClosed { state: HoldState::Released, .. },
         ) => {

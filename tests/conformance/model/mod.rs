@@ -10,23 +10,30 @@ use std::time::Duration;
 use diesel::Connection;
 use fastrand::Rng;
 use futures_lite::future::block_on;
-use stockroom::{Error, InventoryRepository, Listing, Rest};
+use stockroom::{Count, Error, InventoryRepository, Listing, Rest};
 
 use super::shop::{Shop, race};
 use shelf::{Shelf, outcome, refusal};
 use step::{ITEMS, Read, Step, Verb, key, recount};
 
 fn read(shop: &InventoryRepository, shelf: &Shelf, item: usize) -> Option<Read> {
-    let (found, writes) = (shop.item(key(item)).unwrap()?, shelf.items[item].writes);
-    Some(Read { revision: found.revision, stock: found.stock, writes })
+    let (found, model, time) =
+        (shop.item(key(item)).unwrap()?, shelf.items[item], shop.now().unwrap());
+    let (writes, moved, clock) = (model.writes, model.moved, shelf.clock);
+    Some(Read { revision: found.revision, stock: found.stock, writes, time, clock, moved })
 }
 
 fn assert_same_counters(shop: &InventoryRepository, shelf: &Shelf, seed: u64) {
     for (index, found) in shop.items((0..ITEMS).map(key)).unwrap().into_iter().enumerate() {
         let item = shelf.items[index];
         assert_eq!(
-            found.map(|item| [item.stock, item.reserved, item.available]),
-            item.exists.then(|| [item.stock, shelf.reserved(index), shelf.available(index)]),
+            found.map(|item| [item.stock, item.reserved, item.allocated, item.available]),
+            item.exists.then(|| [
+                item.stock,
+                shelf.reserved(index),
+                shelf.allocated(index),
+                shelf.available(index)
+            ]),
             "item {index} with seed {seed}"
         );
     }
@@ -43,12 +50,23 @@ fn afterthought(rng: &mut Rng, shelf: &Shelf, earlier: &[Step]) -> Vec<Step> {
     };
     let order = &reserve.key;
     let pay = Verb::ConfirmOrTake(order.clone());
-    let refund = |units| Verb::Return(order.clone(), vec![(item, units)]);
+    let refund = |units| Verb::Return(order.clone(), vec![(item, units)], None);
     let (delete, create) = (Verb::Delete(item), Verb::Create(item, 5));
-    let verbs = match rng.u8(..6) {
+    let verbs = match rng.u8(..11) {
+        6 => vec![
+            Verb::Renew(order.clone(), 1),
+            Verb::Allocate(order.clone(), None),
+            Verb::Extend(order.clone(), 1),
+        ],
+        7 => vec![Verb::Allocate(order.clone(), None), refund(units), pay],
+        8 => vec![
+            Verb::Take(vec![(item, shelf.available(item).max(1))]),
+            Verb::Renew(order.clone(), 1),
+            Verb::Allocate(order.clone(), None),
+        ],
         0 => vec![Verb::Take(vec![(item, shelf.available(item).max(1))]), pay.clone(), pay],
         1 => vec![delete, pay, Verb::Release(order.clone()), create],
-        2 => vec![refund(units + 9), refund(units), pay, delete, refund(units), create],
+        2 | 9 | 10 => vec![refund(units + 9), refund(units), pay, delete, refund(units), create],
         3 => vec![Verb::Release(order.clone()), pay],
         4 => return vec![reserve.clone()],
         _ => vec![
@@ -72,10 +90,13 @@ fn situation(shelf: &Shelf, step: &Step) -> Option<&'static str> {
         Verb::Release(hold) => (hold, "lapsed release"),
         Verb::Extend(hold, _) => (hold, "lapsed extend"),
         Verb::Resize(hold, _) => (hold, "lapsed resize"),
-        Verb::Return(_, lines) if !shelf.items[lines[0].0].exists => {
+        Verb::Allocate(hold, _) => (hold, "lapsed allocate"),
+        Verb::Renew(hold, _) => (hold, "lapsed renew"),
+        Verb::Return(_, _, Some(_)) => return Some("take_back elsewhere"),
+        Verb::Return(_, lines, _) if !shelf.items[lines[0].0].exists => {
             return Some("deleted take_back");
         }
-        Verb::Return(hold, _) => (hold, "lapsed take_back"),
+        Verb::Return(hold, ..) => (hold, "lapsed take_back"),
         _ => return None,
     };
     shelf.has_lapsed(hold).then_some(name)
@@ -86,7 +107,16 @@ fn kind_of_count(units: i64) -> &'static str {
 }
 
 /// Each of these must come up: the kinds of outcome, and those of the rare situations.
-const EXPECTED: [&str; 33] = [
+const EXPECTED: [&str; 42] = [
+    "allocated",
+    "differs",
+    "lapsed allocate: done",
+    "lapsed allocate: short",
+    "lapsed renew: done",
+    "lapsed renew: short",
+    "take_back elsewhere: done",
+    "timed shelf count: done",
+    "timed shelf count: stale",
     "done",
     "replay",
     "short",
@@ -138,18 +168,41 @@ fn play(database: &Shop, seed: u64) -> BTreeSet<String> {
             }
             (2, _) => drop(shop.sweep(&Listing::first(2)).unwrap()),
             (3 | 6, Some(&(item, read))) => {
-                let (units, fresh) = (rng.i64(-4..9), shelf.items[item].counted <= read.writes);
-                let expected = shelf.check_count(item, units, read, fresh).err();
-                assert_eq!(recount(&shop, item, units, read).map(refusal), expected, "seed {seed}");
+                let (units, model, is_timed) = (rng.i64(-4..9), shelf.items[item], rng.bool());
+                let (count, read, fresh) = match is_timed {
+                    // Counts that were taken earlier and recorded since belong to the stock of then.
+                    true => {
+                        let stock =
+                            if model.exists { model.stock - model.moved + read.moved } else { 0 };
+                        (
+                            Count::at_time(key(item), units, read.time),
+                            Read { stock, ..read },
+                            model.counted_at <= read.clock,
+                        )
+                    }
+                    false => (
+                        Count::as_of(key(item), units, read.revision),
+                        read,
+                        model.counted <= read.writes,
+                    ),
+                };
+                let expected = match is_timed && model.exists && !fresh {
+                    true => Some("stale"),
+                    false => shelf.check_count(item, units, read, fresh).err(),
+                };
+                assert_eq!(recount(&shop, count).map(refusal), expected, "seed {seed}");
+                let way = if is_timed { "timed" } else { "bulk" };
                 met.insert(format!(
-                    "bulk {}: {}",
+                    "{way} {}: {}",
                     kind_of_count(units),
                     expected.unwrap_or("done")
                 ));
-                if expected.is_none() {
+                shelf.clock += 1;
+                if expected.is_none() && units != read.stock {
                     let model = &mut shelf.items[item];
                     model.stock += units - read.stock;
                     (model.writes, model.counted) = (model.writes + 1, model.writes + 1);
+                    model.counted_at = if is_timed { read.clock } else { shelf.clock };
                 }
             }
             // The model does not know when a lapse takes a version, so the read is new or stale.
@@ -203,7 +256,7 @@ fn play(database: &Shop, seed: u64) -> BTreeSet<String> {
 
 #[test]
 fn random_sequences_agree_with_the_model() {
-    let seeds = std::env::var("STOCKROOM_SEEDS").map_or(8, |count| count.parse().unwrap());
+    let seeds = std::env::var("STOCKROOM_SEEDS").map_or(12, |count| count.parse().unwrap());
     let shop = Shop::new();
     let met: BTreeSet<_> = (0..seeds).flat_map(|seed| play(&shop, seed)).collect();
     let missed: Vec<_> = EXPECTED.iter().filter(|kind| !met.contains(**kind)).collect();

@@ -23,6 +23,7 @@ pub fn refusal(error: Error) -> &'static str {
         Error::Conflict { .. } => "stale",
         Error::KeyReused { .. } => "reused",
         Error::HoldClosed { state, .. } => state.as_str(),
+        Error::HoldDiffers { .. } => "differs",
         Error::ExceedsOrder { .. } => "excess",
         Error::ItemHeld { .. } => "held",
         Error::NotSoldYet { .. } => "early",
@@ -47,6 +48,11 @@ pub struct Item {
     pub exists: bool,
     pub stock: i64,
     pub limit: i64,
+    pub safety: i64,
+    /// The sum of its changes that were no counts.
+    pub moved: i64,
+    /// When the last count that changed it was taken, by `Shelf::clock`.
+    pub counted_at: u64,
     pub writes: u64,
     /// `writes` after its last count.
     pub counted: u64,
@@ -55,7 +61,10 @@ pub struct Item {
 #[derive(Clone)]
 struct Hold {
     held: Units,
+    /// The units that it has sold.
+    confirmed: Units,
     until: u64,
+    allocated_by: Option<String>,
     /// With the key that closed it. A refusal has none.
     closed: Option<(HoldState, Option<String>)>,
 }
@@ -63,6 +72,8 @@ struct Hold {
 #[derive(Clone, Default)]
 pub struct Shelf {
     pub hour: u64,
+    /// Orders the steps and the reads.
+    pub clock: u64,
     pub items: [Item; ITEMS],
     holds: HashMap<String, Hold>,
     /// What each sale or hold has sold and not had back.
@@ -104,13 +115,15 @@ fn content(verb: &Verb) -> Verb {
     match verb {
         Verb::Take(lines) => Verb::Take(sorted(lines)),
         Verb::Restock(lines) => Verb::Restock(sorted(lines)),
-        Verb::Return(order, lines) => Verb::Return(order.clone(), sorted(lines)),
+        Verb::Return(order, lines, to) => Verb::Return(order.clone(), sorted(lines), *to),
         Verb::Reserve(lines, _) => Verb::Reserve(sorted(lines), 0),
         Verb::ConfirmOrTake(hold) => Verb::Confirm(hold.clone()),
         Verb::ConfirmPart(hold, lines, rest) => {
             Verb::ConfirmPart(hold.clone(), sorted(lines), *rest)
         }
         Verb::Extend(hold, _) => Verb::Extend(hold.clone(), 0),
+        Verb::Renew(hold, _) => Verb::Renew(hold.clone(), 0),
+        Verb::Allocate(hold, paid) => Verb::Allocate(hold.clone(), paid.as_ref().map(sorted)),
         Verb::Resize(hold, lines) => Verb::Resize(hold.clone(), sorted(lines)),
         verb => verb.clone(),
     }
@@ -118,17 +131,23 @@ fn content(verb: &Verb) -> Verb {
 
 impl Shelf {
     pub fn reserved(&self, item: usize) -> i64 {
-        let live = self.holds.values().filter(|hold| self.state(hold) == HoldState::Open);
+        let live = self.holds.values().filter(|hold| self.state(hold).is_live());
         live.filter_map(|hold| hold.held.get(&item)).sum()
     }
 
+    pub fn allocated(&self, item: usize) -> i64 {
+        let paid = self.holds.values().filter(|hold| self.state(hold) == HoldState::Allocated);
+        paid.filter_map(|hold| hold.held.get(&item)).sum()
+    }
+
     pub fn available(&self, item: usize) -> i64 {
-        (self.items[item].stock - self.reserved(item) + self.items[item].limit).max(0)
+        (self.on_hand(item) - self.reserved(item) - self.items[item].safety).max(0)
     }
 
     fn state(&self, hold: &Hold) -> HoldState {
         match &hold.closed {
             Some((state, _)) => *state,
+            None if hold.allocated_by.is_some() => HoldState::Allocated,
             None if hold.until <= self.hour => HoldState::Lapsed,
             None => HoldState::Open,
         }
@@ -154,6 +173,7 @@ impl Shelf {
     }
 
     pub fn run(&mut self, step: &Step) -> Outcome {
+        self.clock += 1;
         if let Some(lines) = self.repeated(step)? {
             return Ok((true, lines));
         }
@@ -166,6 +186,13 @@ impl Shelf {
             if matches!(step.verb, Verb::Create(..) | Verb::Stocktake(..)) {
                 item.counted = item.writes;
             }
+            match step.verb {
+                Verb::Stocktake(..) if change == 0 => {}
+                Verb::Create(..) | Verb::Delete(_) | Verb::Stocktake(..) => {
+                    item.counted_at = self.clock
+                }
+                _ => item.moved += change,
+            }
             lines.push((index, change, item.stock, next.available(index)));
         }
         if !lines.is_empty() {
@@ -177,8 +204,10 @@ impl Shelf {
 
     /// A payment that cannot be served closes its hold.
     fn refuse(&mut self, step: &Step, refusal: &str) {
-        if let (Verb::Confirm(name) | Verb::ConfirmOrTake(name), "short" | "missing") =
-            (&step.verb, refusal)
+        if let (
+            Verb::Confirm(name) | Verb::ConfirmOrTake(name) | Verb::Allocate(name, _),
+            "short" | "missing",
+        ) = (&step.verb, refusal)
             && let Some(hold) = self.holds.get_mut(name)
         {
             hold.closed = Some((HoldState::Released, None));
@@ -191,7 +220,7 @@ impl Shelf {
         if let Some((first, lines)) = self.used.get(&step.key) {
             ensure(*first == content(&step.verb), "reused")?;
             if let Some(state) = self.holds.get(&step.key).map(|hold| self.state(hold)) {
-                ensure(matches!(state, HoldState::Open | HoldState::Confirmed), state.as_str())?;
+                ensure(state.is_live() || state == HoldState::Confirmed, state.as_str())?;
             }
             return Ok(Some(lines.clone()));
         }
@@ -204,6 +233,17 @@ impl Shelf {
             Verb::Release(hold) => closed(hold, HoldState::Released),
             Verb::ConfirmPart(hold, _, Rest::Release) => closed(hold, HoldState::Confirmed)
                 .filter(|by| by.is_some_and(|(first, _)| *first == content(&step.verb))),
+            Verb::Allocate(name, paid) if let Some(hold) = self.holds.get(name) => {
+                let allocator = hold.allocated_by.as_ref().filter(|_| hold.closed.is_none());
+                let first =
+                    closed(name, HoldState::Confirmed).or(allocator.map(|by| Some(&self.used[by])));
+                let is_same = first.flatten().is_some_and(|(verb, _)| *verb == content(&step.verb));
+                let whole =
+                    summed(&hold.held.clone().into_iter().chain(hold.confirmed.clone()).collect());
+                let differs = paid.as_ref().is_some_and(|paid| summed(paid) != whole);
+                ensure(is_same || !differs || self.state(hold) == HoldState::Released, "differs")?;
+                first
+            }
             _ => None,
         };
         Ok(closer.map(|by| by.map_or_else(Vec::new, |(_, lines)| lines.clone())))
@@ -218,7 +258,7 @@ impl Shelf {
 
     fn open(&self, name: &str) -> Result<Hold, &'static str> {
         let hold = self.holds.get(name).ok_or("missing")?;
-        ensure(self.state(hold) == HoldState::Open, self.state(hold).as_str())?;
+        ensure(self.state(hold).is_live(), self.state(hold).as_str())?;
         Ok(hold.clone())
     }
 
@@ -233,7 +273,7 @@ impl Shelf {
             Verb::Delete(item) => {
                 ensure(std::mem::take(&mut self.items[*item].exists), "missing")?;
                 ensure(self.reserved(*item) == 0, "held")?;
-                self.items[*item].limit = 0;
+                (self.items[*item].limit, self.items[*item].safety) = (0, 0);
                 Ok(one(item, -self.items[*item].stock))
             }
             Verb::Take(lines) => {
@@ -248,6 +288,25 @@ impl Shelf {
                 self.items[*item].limit = *limit;
                 self.within(one(item, 0), |_| 0)
             }
+            Verb::Safety(item, units) => {
+                self.items[*item].safety = *units;
+                self.within(one(item, 0), |_| 0)
+            }
+            Verb::Allocate(name, _) | Verb::Renew(name, _) => {
+                let has_lapsed = self.has_lapsed(name);
+                let mut hold = if has_lapsed { self.holds[name].clone() } else { self.open(name)? };
+                ensure(hold.allocated_by.is_none(), "allocated")?;
+                self.within(negated(&hold.held), |item| match verb {
+                    _ if has_lapsed => self.available(item),
+                    Verb::Allocate(..) => self.on_hand(item) - self.allocated(item),
+                    _ => i64::MAX,
+                })?;
+                match verb {
+                    Verb::Renew(_, hours) => hold.until = hold.until.max(self.hour + hours),
+                    _ => hold.allocated_by = Some(key.clone()),
+                }
+                Ok(unchanged(&self.holds.insert(name.clone(), hold).unwrap().held))
+            }
             Verb::Transfer(from, units) => {
                 let changes = Units::from([(*from, -units), (from ^ 1, *units)]);
                 self.within(changes, |item| self.items[item].stock - self.reserved(item))
@@ -259,7 +318,7 @@ impl Shelf {
             Verb::Repair(item) => {
                 ensure(self.items[*item].writes > 0, "missing").map(|()| Units::new())
             }
-            Verb::Return(order, lines) => {
+            Verb::Return(order, lines, to) => {
                 let sold = self.sold.get_mut(order).ok_or("missing")?;
                 let mut promised = sold.clone();
                 if let Some(hold) = self.holds.get(order).filter(|hold| hold.closed.is_none()) {
@@ -269,21 +328,38 @@ impl Shelf {
                 }
                 subtract(&mut promised, &summed(lines))?;
                 subtract(sold, &summed(lines)).or(Err("early"))?;
-                let restocked = |(item, units): (usize, i64)| {
-                    (item, if self.items[item].exists { units } else { 0 })
-                };
-                Ok(summed(lines).into_iter().map(restocked).collect())
+                let (returned, mut changes) = (summed(lines), unchanged(&summed(lines)));
+                for (item, units) in &returned {
+                    *changes.entry(to.map_or(*item, |place| item / 2 * 2 + place)).or_default() +=
+                        units;
+                }
+                for (item, units) in
+                    changes.iter_mut().filter(|(item, _)| !self.items[**item].exists)
+                {
+                    ensure(*units <= *returned.get(item).unwrap_or(&0), "missing")?;
+                    *units = 0;
+                }
+                Ok(changes)
             }
             Verb::Reserve(lines, hours) => {
                 let held = summed(lines);
                 let changes = self.within(negated(&held), |item| self.available(item))?;
                 self.sold.insert(key.clone(), Units::new());
-                self.holds
-                    .insert(key.clone(), Hold { held, until: self.hour + hours, closed: None });
+                self.holds.insert(
+                    key.clone(),
+                    Hold {
+                        held,
+                        confirmed: Units::new(),
+                        until: self.hour + hours,
+                        allocated_by: None,
+                        closed: None,
+                    },
+                );
                 Ok(unchanged(&changes))
             }
             Verb::Extend(name, hours) => {
                 let mut hold = self.open(name)?;
+                ensure(hold.allocated_by.is_none(), "allocated")?;
                 hold.until = hold.until.max(self.hour + hours);
                 Ok(unchanged(&self.holds.insert(name.clone(), hold).unwrap().held))
             }
@@ -329,13 +405,20 @@ impl Shelf {
         by: &str,
     ) -> Result<Units, &'static str> {
         let changes = unchanged(&hold.held).into_iter().chain(negated(part)).collect();
+        let (is_cart, before) = (self.state(&hold) == HoldState::Open, self.clone());
         subtract(&mut hold.held, part)?;
-        if rest == Rest::Release || hold.held.is_empty() {
+        part.iter().for_each(|(item, units)| *hold.confirmed.entry(*item).or_default() += units);
+        if rest == Rest::Release {
+            hold.held.clear();
+        }
+        if hold.held.is_empty() {
             hold.closed = Some((HoldState::Confirmed, Some(by.to_owned())));
         }
         self.holds.insert(name.to_owned(), hold);
         let sold = self.sold.get_mut(name).unwrap();
         part.iter().for_each(|(item, units)| *sold.entry(*item).or_default() += units);
-        self.within(changes, |item| self.on_hand(item))
+        self.within(changes, |item| {
+            self.on_hand(item) - i64::from(is_cart) * before.allocated(item)
+        })
     }
 }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use chrono::{DateTime, Utc};
 use fastrand::Rng;
 use stockroom::{Count, Error, InventoryRepository, ItemKey, Request, Rest, Revision};
 
@@ -25,6 +26,9 @@ pub struct Read {
     pub revision: Revision,
     pub stock: i64,
     pub writes: u64,
+    pub time: DateTime<Utc>,
+    pub clock: u64,
+    pub moved: i64,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -38,7 +42,12 @@ pub enum Verb {
     Transfer(usize, i64),
     Stocktake(usize, i64, Read),
     Repair(usize),
-    Return(String, Lines),
+    /// Perhaps to the location with this index.
+    Return(String, Lines, Option<usize>),
+    Safety(usize, i64),
+    /// Perhaps expecting these lines.
+    Allocate(String, Option<Lines>),
+    Renew(String, u64),
     Reserve(Lines, u64),
     Confirm(String),
     ConfirmOrTake(String),
@@ -68,7 +77,7 @@ impl Step {
         part.iter_mut().for_each(|(_, units)| *units = rng.i64(1..=*units));
         let lines = (0..rng.usize(1..3)).map(|_| (rng.usize(..ITEMS), rng.i64(1..4))).collect();
         let (item, units, time) = (rng.usize(..ITEMS), rng.i64(1..6), rng.u64(1..4));
-        let verb = match rng.u8(..36) {
+        let verb = match rng.u8(..43) {
             0..3 => Verb::Create(item, units * 2),
             3 => Verb::Delete(item),
             4..8 => Verb::Take(lines),
@@ -77,7 +86,12 @@ impl Step {
             12 | 34 => Verb::Backorder(item, units - 1),
             13 => Verb::Transfer(item, units),
             14 => Verb::Repair(item),
-            15..18 => Verb::Return(order, part),
+            15..18 => {
+                Verb::Return(order, part, rng.choice([None, None, Some(0), Some(1)]).unwrap())
+            }
+            36 => Verb::Safety(item, (units - 3).max(0)),
+            37..41 => Verb::Allocate(order, rng.bool().then_some(part)),
+            41 | 42 => Verb::Renew(order, time),
             18..24 => Verb::Reserve(lines, time),
             24..26 => Verb::Confirm(order),
             26..28 => Verb::ConfirmOrTake(order),
@@ -117,7 +131,15 @@ impl Step {
             }
             Verb::Stocktake(item, units, read) => shop.stocktake(key(*item), *units, read.revision),
             Verb::Repair(item) => shop.repair([key(*item)]),
-            Verb::Return(order, lines) => shop.take_back(order, named(lines)),
+            Verb::Return(order, lines, to) => {
+                let back = shop.take_back(order, named(lines));
+                to.iter().fold(back, |back, place| back.returned_to(key(*place).location()))
+            }
+            Verb::Safety(item, units) => shop.set_safety_stock(key(*item), *units),
+            Verb::Allocate(hold, paid) => {
+                paid.iter().map(named).fold(shop.allocate(hold), Request::expecting)
+            }
+            Verb::Renew(hold, time) => shop.renew(hold, hours(*time)),
             Verb::Reserve(lines, time) => shop.reserve(named(lines), hours(*time)),
             Verb::Confirm(hold) => shop.confirm(hold),
             Verb::ConfirmOrTake(hold) => shop.confirm_or_take(hold),
@@ -130,8 +152,7 @@ impl Step {
     }
 }
 
-/// Counts an item as of `read` through the bulk path, and gives the refusal if there is one.
-pub fn recount(shop: &InventoryRepository, item: usize, units: i64, read: Read) -> Option<Error> {
-    let report = shop.stocktake_many([Count::as_of(key(item), units, read.revision)]).run();
-    report.unwrap().refused.pop().map(|(_, error)| error)
+/// Records `count` through the bulk path, and gives the refusal if there is one.
+pub fn recount(shop: &InventoryRepository, count: Count) -> Option<Error> {
+    shop.stocktake_many([count]).run().unwrap().refused.pop().map(|(_, error)| error)
 }

@@ -162,3 +162,35 @@ fn each_release_fails_on_the_others_tables() {
     inventory.migrate().unwrap();
     assert!(old_write().is_err());
 }
+
+#[test]
+fn its_orders_have_their_histories_and_its_items_can_be_counted() {
+    use super::listings::{span, summary};
+    let shop = upgraded();
+    shop.allocate("open").run().unwrap();
+    let history = |key| shop.order_history(key, History::oldest(99)).unwrap().items;
+    let kinds = |key| {
+        Vec::from_iter(
+            history(key).iter().filter(|it| it.item.sku() == "mug").map(|it| it.kind.as_str()),
+        )
+        .join(" ")
+    };
+    assert_eq!(
+        [kinds("shipped"), kinds("open")],
+        ["reserve resize confirm return", "reserve extend allocate"]
+    );
+
+    let (sold, refunded) = (history("sale")[0].at, history("sale")[2].at);
+    for size in [1, 50] {
+        let mut entries = span(&shop, sold, refunded, size);
+        entries.sort_by(|a, b| a.item.cmp(&b.item));
+        assert_eq!(summary(&entries), "sale mug -2, sale pen -2");
+        assert_eq!(
+            summary(&span(&shop, history("open").pop().unwrap().at, now(), size)),
+            "lapse pen 0, allocate mug 0, allocate pen 0"
+        );
+    }
+    let stock = shop.stock("pen");
+    let report = shop.stocktake_many([stockroom::Count::at_time("pen", 90, sold)]).run().unwrap();
+    assert_eq!(report.counted[0].stock, stock - 8);
+}

@@ -128,9 +128,13 @@ impl Deliveries {
 
     fn check_lapses(&self, report: &mut Report) {
         let mut lapses = HashSet::new();
-        for seen in self.exactly_once.iter().filter(|seen| seen.kind == "lapse") {
-            let is_first =
-                seen.order.as_deref().is_none_or(|hold| lapses.insert((seen.item(), hold)));
+        for seen in &self.exactly_once {
+            // It has its units again.
+            if let ("renew" | "allocate", Some(hold)) = (&*seen.kind, &seen.order) {
+                lapses.remove(&(seen.item(), hold.as_str()));
+            }
+            let is_first = seen.kind != "lapse"
+                || seen.order.as_deref().is_none_or(|hold| lapses.insert((seen.item(), hold)));
             report.require(is_first, Kind::WrongLapse, seen);
         }
         for hold in self.holds.iter().filter(|hold| hold.units > 0) {

@@ -116,6 +116,11 @@ pub fn job<C: PoolConnection + R2D2Connection>(plan: &Plan) -> Job<C> {
         earlier.extend(orders);
         // Each is repeated before it ends, whatever its first outcome.
         for order in earlier.drain(..earlier.len().saturating_sub(4)) {
+            match order.hold.zip(rng.choice([0, 1, 2])) {
+                Some((time, 0)) => drop(note(arena.renew(order.key(), time).run())),
+                Some((_, 1)) => drop(note(arena.allocate(order.key()).run())),
+                _ => {}
+            }
             let paid = order.hold.and_then(|_| note(arena.confirm_or_take(order.key()).run()));
             let Some(receipt) = note(order.request(&arena).run()).or(paid) else { continue };
             if rng.u8(..50) > 0 {

@@ -133,14 +133,15 @@ impl<C: PoolConnection + R2D2Connection> Client<C> {
         self.journal.end(call, requests::reading(item, &read));
         let Ok(Some(read)) = read else { return };
 
+        // For an item that owes units, only a negative count is accepted.
+        let units = workload.rng.i64(if read.stock < 0 { -10 } else { 0 }..10);
         let verb = Verb::Stocktake {
             revision: read.revision.to_string(),
             version: read.version,
-            bulk: workload.rng.bool(),
+            // A bulk count that agrees has no entry to check.
+            bulk: workload.rng.bool() && units != read.stock,
         };
-        // For an item that owes units, only a negative count is accepted.
-        let least = if read.stock < 0 { -10 } else { 0 };
-        let (id, lines) = (self.id(), vec![(item, workload.rng.i64(least..10))]);
+        let (id, lines) = (self.id(), vec![(item, units)]);
         let key = Some(format!("count-{id}"));
         let call = self.journal.begin_with(id, Ask { verb, lines, key }, Way::Run, workload.row());
         let outcome = node.perform(&call);

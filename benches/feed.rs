@@ -134,7 +134,7 @@ fn latency(backend: Backend) {
     shop.create("probe", PLENTY).run().unwrap();
     let measure = || {
         let (reader, arrivals) = (reader.tenant("shop"), Mutex::new(Vec::new()));
-        let position = Mutex::new(reader.feed_end().unwrap());
+        let position = Mutex::new(reader.read().feed_end().run().unwrap());
         let read = || {
             let mut position = position.lock();
             let batch =

@@ -107,7 +107,7 @@ fn reads(backend: Backend, entries: i64) {
     let day = Duration::from_secs(86_400);
     inventory.reserve([(&hot, 5)], day).key("order").run().unwrap();
     add_past(&scratch, &inventory, entries);
-    let from = inventory.now().unwrap();
+    let from = inventory.read().now().run().unwrap();
     inventory.allocate("order").run().unwrap();
     inventory.confirm_part("order", [(&hot, 2)], Rest::Keep).key("parcel").run().unwrap();
     inventory.take_back("order", [(&hot, 1)]).run().unwrap();
@@ -116,16 +116,20 @@ fn reads(backend: Backend, entries: i64) {
     }));
 
     let page = || Listing::first(100);
-    let holds = |listing| inventory.holds(&listing).unwrap().items.len();
+    let holds = |listing| inventory.read().holds(&listing).run().unwrap().items.len();
     let reads: [(usize, &dyn Fn() -> usize); 7] = [
         (100, &|| holds(HoldListing::of(page().sku("mug")))),
         (100, &|| holds(HoldListing::of(page().at(PLACES[1])))),
         (1, &|| holds(HoldListing::of(page()).in_state(HoldState::Allocated))),
-        (4, &|| inventory.order_history("order", History::oldest(100)).unwrap().items.len()),
+        (4, &|| {
+            inventory.read().order_history("order", History::oldest(100)).run().unwrap().items.len()
+        }),
         (100, &|| inventory.list(&page().prefix("pen-7")).unwrap().items.len()),
         (100, &|| {
             inventory
+                .read()
                 .entries(&Span::new(from..from + TimeDelta::hours(1), 100))
+                .run()
                 .unwrap()
                 .items
                 .len()
@@ -148,7 +152,7 @@ fn reads(backend: Backend, entries: i64) {
 
 /// A tenth as many holds as entries, half of them open.
 fn add_past(scratch: &Scratch, inventory: &InventoryRepository, entries: i64) {
-    let (backend, first) = (scratch.backend, inventory.feed_end().unwrap().number());
+    let (backend, first) = (scratch.backend, inventory.read().feed_end().run().unwrap().number());
     let numbers = |last: i64| common::numbers(backend, last);
     let later = match backend {
         Backend::Postgres => "timestamptz '2099-01-01' + seq * interval '1 s'",

@@ -7,9 +7,9 @@ use std::time::Duration;
 use r2d2::ManageConnection;
 
 use crate::db::{self, Database, Pool, PoolConnection, Settings};
+use crate::limits::{MAX_DEADLINE, check_deadline};
 use crate::{Change, Error, InventoryRepository, ItemCacheBuilder, Result, RetryPolicy};
 
-const MAX_DEADLINE: Duration = Duration::from_secs(24 * 60 * 60);
 const MAX_CONNECTIONS: u32 = 10_000;
 
 /// The settings of an [`InventoryRepository`] or a [`Repository`](crate::Repository). The defaults
@@ -140,9 +140,8 @@ impl<R: Build> Builder<R> {
 
     fn check(&self) -> Result<()> {
         let Settings { deadline, queue_size, round_size, retry } = self.settings;
-        let problem = if !(Duration::from_millis(1)..=MAX_DEADLINE).contains(&deadline) {
-            "the deadline must be from 1 ms to a day"
-        } else if queue_size == 0 || round_size == 0 || self.connections == 0 {
+        check_deadline(deadline)?;
+        let problem = if queue_size == 0 || round_size == 0 || self.connections == 0 {
             "the queue size, the round size and the number of connections must be at least 1"
         } else if self.connections > MAX_CONNECTIONS {
             "the number of connections must be at most 10,000"

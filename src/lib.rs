@@ -10,21 +10,28 @@ pub mod limits;
 pub mod migrations;
 mod model;
 mod rules;
+pub mod schema;
+#[cfg(feature = "serde")]
+mod serialize;
 mod storage;
 pub mod tables;
 mod telemetry;
+#[cfg(feature = "testing")]
+pub mod testing;
 
 pub use builder::Builder;
+#[cfg(feature = "diesel-async")]
+pub use db::SupportedAsyncConnection;
 pub use db::{PoolConnection, RetryPolicy, SupportedConnection, Transaction};
-pub use error::{CurrentRow, DatabaseError, Error, Result, Shortage, Subject};
+pub use error::{CurrentRow, DatabaseError, Error, ErrorKind, Result, Shortage, Subject};
 pub use inventory::{
     BatchWriter, CachedAvailability, CachedItem, Change, Choice, Close, Feed, FeedRead, FeedWrite,
-    InventoryRepository, ItemCacheBuilder, ItemCacheKey, Pruning, Request, Response,
+    InventoryRepository, ItemCacheBuilder, ItemCacheKey, Pruning, Read, Reads, Request, Response,
 };
 pub use model::{
     Availability, Consumer, Count, Entry, EntryKind, Event, EventBatch, Finding, HeldItem, History,
-    Hold, HoldLine, HoldListing, HoldState, Item, ItemKey, KitLine, Line, Listing, Location, Page,
-    Position, Pruned, Receipt, Rest, Revision, Span, Split, StocktakeReport,
+    Hold, HoldLine, HoldListing, HoldState, IntoLine, Item, ItemKey, KitLine, Line, Listing,
+    Location, Page, Position, Pruned, Receipt, Rest, Revision, Span, Split, StocktakeReport,
 };
 pub use tables::{Repository, Versioned};
 

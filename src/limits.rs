@@ -28,6 +28,16 @@ pub const MAX_CANDIDATES: usize = 1_000_000;
 /// The longest hold: ten years.
 pub const MAX_HOLD: Duration = Duration::from_secs(3653 * 24 * 60 * 60);
 
+/// The longest deadline: a day.
+pub const MAX_DEADLINE: Duration = Duration::from_secs(24 * 60 * 60);
+
+pub(crate) fn check_deadline(deadline: Duration) -> Result<Duration> {
+    let is_allowed = (Duration::from_millis(1)..=MAX_DEADLINE).contains(&deadline);
+    is_allowed
+        .then_some(deadline)
+        .ok_or_else(|| Error::invalid("the deadline must be from 1 ms to a day"))
+}
+
 pub(crate) fn check_name(what: &str, name: &str) -> Result<()> {
     if name.is_empty() {
         return Err(Error::invalid(format!("the {what} is empty")));

@@ -45,7 +45,8 @@ macro_rules! files {
             "00000000000000-stockroom-001_create_tables",
             "00000000000000-stockroom-002_add_feed_and_pruning",
             "00000000000000-stockroom-003_add_kits_and_limits",
-            "00000000000000-stockroom-004_add_allocations_and_counts"
+            "00000000000000-stockroom-004_add_allocations_and_counts",
+            "00000000000000-stockroom-005_add_levels_view"
         ])
     };
     ($backend:literal, [$($name:literal),+]) => {

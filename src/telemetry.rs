@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use metrics::{counter, gauge, histogram};
 
-use crate::Error;
+use crate::{Error, ErrorKind};
 
 /// A request's answer: whether it was a replay, or else the error.
 pub fn answered(outcome: Result<bool, &Error>) {
@@ -22,33 +22,12 @@ pub fn rows_written(count: u64) {
 
 /// A refusal is the request's own fault, and a failure is not.
 pub fn rejected(error: &Error) {
-    const REFUSALS: &str = "stockroom_refusals_total";
-    const FAILURES: &str = "stockroom_failures_total";
-    let (name, reason) = match error {
-        Error::InsufficientStock { .. } => (REFUSALS, "insufficient_stock"),
-        Error::LimitReached { .. } => (REFUSALS, "limit_reached"),
-        Error::NotFound { .. } => (REFUSALS, "not_found"),
-        Error::AlreadyExists { .. } => (REFUSALS, "already_exists"),
-        Error::Conflict { .. } => (REFUSALS, "conflict"),
-        Error::KeyReused { .. } => (REFUSALS, "key_reused"),
-        Error::HoldClosed { .. } => (REFUSALS, "hold_closed"),
-        Error::HoldDiffers { .. } => (REFUSALS, "hold_differs"),
-        Error::HistoryPruned { .. } => (REFUSALS, "history_pruned"),
-        Error::ExceedsOrder { .. } => (REFUSALS, "exceeds_order"),
-        Error::NotSoldYet { .. } => (REFUSALS, "not_sold_yet"),
-        Error::Backordered { .. } => (REFUSALS, "backordered"),
-        Error::ItemHeld { .. } => (REFUSALS, "item_held"),
-        Error::PositionPruned { .. } => (REFUSALS, "position_pruned"),
-        Error::PositionLost { .. } => (REFUSALS, "position_lost"),
-        Error::InvalidInput { .. } => (REFUSALS, "invalid_input"),
-        Error::VersionOverflow { .. } => (FAILURES, "version_overflow"),
-        Error::Overloaded { .. } => (FAILURES, "overloaded"),
-        Error::TimedOut { .. } => (FAILURES, "timed_out"),
-        Error::OutcomeUnknown { .. } => (FAILURES, "outcome_unknown"),
-        Error::RestartTransaction { .. } => (FAILURES, "restart_transaction"),
-        Error::SchemaMissing { .. } | Error::ConnectionMismatch { .. } | Error::Database { .. } => {
-            (FAILURES, "database")
+    let (name, reason) = match error.kind() {
+        ErrorKind::SchemaMissing | ErrorKind::ConnectionMismatch => {
+            ("stockroom_failures_total", "database")
         }
+        kind if kind.http_status() >= 500 => ("stockroom_failures_total", kind.as_str()),
+        kind => ("stockroom_refusals_total", kind.as_str()),
     };
     counter!(name, "reason" => reason).increment(1);
 }

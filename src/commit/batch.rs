@@ -187,7 +187,7 @@ impl<'b> BatchRun<'b> {
             }
             _ => (Locking::Free, Wait::NONE),
         };
-        let needs_keys = |call: &&Call| call.command.needs().audit || call.is_in_doubt();
+        let needs_keys = |call: &&Call| call.command.needs().scans_ledger() || call.is_in_doubt();
         let keys = !fast_paths.skip_key_read.is_due() || calls.iter().any(needs_keys);
         Strategy {
             expects_duplicates: self.expects_duplicates,

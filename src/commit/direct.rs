@@ -1,12 +1,14 @@
 //! A round of one call, on the caller's own thread and connection.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
+
+use futures_timer::Delay;
 
 use super::call::Call;
 use super::recovery::{Next, Strategy, next_step};
 use super::round::{Decided, Round};
 use super::{HostRow, Queue, host_rows};
-use crate::db::{Fault, FaultKind, Scope, Session, Token, Wait, block_on, closure, time_left};
+use crate::db::{Fault, FaultKind, Scope, Session, Token, Wait, closure, time_left};
 use crate::rules::{Answer, Command, Verdict};
 use crate::storage::Locking;
 use crate::{Result, telemetry};
@@ -14,11 +16,12 @@ use crate::{Result, telemetry};
 impl Queue {
     /// Gives the answer, and whether it is a refusal that has closed its hold in the host's
     /// transaction, which may yet be rolled back.
-    pub fn run_on(
+    pub async fn run_on(
         &self,
         session: &mut dyn Session,
         command: Command,
         rows: Vec<HostRow>,
+        timeout: Duration,
     ) -> (Result<Answer>, bool) {
         let database = &self.0.context.database;
         if let Err(mismatch) = database.pool.check_dialect(session) {
@@ -33,9 +36,9 @@ impl Queue {
         // Only a connection that the writers take could make the change after a lost reply.
         let may_hand_over =
             host_rows::check_connection(&rows, database.pool.connection_type).is_ok();
-        let (call, reply) = Call::new(command, rows, database.settings.deadline, Token::default());
+        let (call, reply) = Call::new(command, rows, timeout, Token::default());
         let mut has_closed_hold = false;
-        match self.attempts(session, &call) {
+        match self.attempts(session, &call).await {
             Ok((Verdict::Accepted(answer), _)) => call.answer(Ok(answer)),
             Ok((Verdict::Refused(error), _)) => call.answer(Err(error)),
             Ok((Verdict::RefusedAndClosed(error), scope)) => {
@@ -47,17 +50,21 @@ impl Queue {
             Err(fault) if fault.kind == FaultKind::InDoubt && may_hand_over => self.0.push(call),
             Err(fault) => call.answer(Err(call.error(fault))),
         }
-        (reply.wait().inspect_err(closure::note_error), has_closed_hold)
+        (reply.into_future().await.inspect_err(closure::note_error), has_closed_hold)
     }
 
-    fn attempts(&self, session: &mut dyn Session, call: &Call) -> Result<(Verdict, Scope), Fault> {
+    async fn attempts(
+        &self,
+        session: &mut dyn Session,
+        call: &Call,
+    ) -> Result<(Verdict, Scope), Fault> {
         let (context, needs) = (&self.0.context, call.command.needs());
         let _places = closure::queue_for(self.0.jobs.item_rows(needs).0.into_vec())?;
-        let first = || Strategy::new(Locking::All, needs.audit, Wait::Until(call.deadline));
+        let first =
+            || Strategy::new(Locking::All, needs.scans_ledger(), Wait::Until(call.deadline));
         let (mut strategy, mut pauses) = (first(), 0);
         loop {
-            let failure = match block_on(Round::new(context, session, &[call], &mut strategy).run())
-            {
+            let failure = match Round::new(context, session, &[call], &mut strategy).run().await {
                 Ok(mut decided) => {
                     self.publish(&decided);
                     match decided.verdicts.pop().flatten().unwrap_or(Verdict::Unfinished) {
@@ -82,9 +89,10 @@ impl Queue {
                     return Err(failure.fault);
                 }
                 Next::Pause | Next::Isolate { .. } => {
-                    std::thread::sleep(
+                    Delay::new(
                         context.database.settings.retry.pause(pauses).min(time_left(call.deadline)),
-                    );
+                    )
+                    .await;
                     if Instant::now() >= call.deadline {
                         return Err(failure.fault.becomes(FaultKind::LockTimeout));
                     }

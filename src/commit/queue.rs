@@ -79,9 +79,9 @@ impl Queue {
         Ok(queue)
     }
 
-    pub fn submit(&self, command: Command, rows: Vec<HostRow>) -> Reply {
-        let Database { settings, pool, .. } = &*self.0.context.database;
-        let (call, reply) = Call::new(command, rows, settings.deadline, self.0.in_flight.token());
+    pub fn submit(&self, command: Command, rows: Vec<HostRow>, timeout: Duration) -> Reply {
+        let pool = &self.0.context.database.pool;
+        let (call, reply) = Call::new(command, rows, timeout, self.0.in_flight.token());
         match host_rows::check_connection(&call.host_rows, pool.connection_type) {
             Ok(()) => self.0.push(call),
             Err(mismatch) => call.answer(Err(mismatch)),

@@ -310,6 +310,3 @@ impl<'r> Round<'r> {
         }
     }
 }
-
-/// An async connection needs a round's future to be `Send`.
-const _: fn(Round<'static>) = |round| drop(Box::new(round.run()) as Box<dyn Send>);

@@ -1,61 +1,88 @@
-//! Runs statements on the pool or on a caller's connection, for code that serves both.
+//! Runs jobs on the pool or on a caller's connection, for code that serves both.
 
+use std::sync::Arc;
 use std::time::Instant;
 
-use super::{Database, Fault, Session, Use, Wait, block_on, closure};
+use super::{Database, Fault, Job, Session, Use, Wait, block_on, closure};
 use crate::Result;
 
 pub struct Access<'a> {
-    database: &'a Database,
+    database: &'a Arc<Database>,
     target: Target<'a>,
     deadline: Instant,
 }
 
 enum Target<'a> {
     /// Transient faults are retried.
-    Pool(Use),
+    Pool(Use, Caller),
     /// There is one attempt, and a write joins the open transaction.
     Connection(&'a mut dyn Session),
 }
 
+/// Whether the thread that makes a call may be kept waiting.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Caller {
+    Blocking,
+    Async,
+}
+
 impl<'a> Access<'a> {
-    pub fn pool(database: &'a Database, purpose: Use) -> Self {
-        Self { database, target: Target::Pool(purpose), deadline: database.deadline() }
+    pub fn pool(database: &'a Arc<Database>, purpose: Use, caller: Caller) -> Self {
+        Self { database, target: Target::Pool(purpose, caller), deadline: database.deadline() }
     }
 
-    pub fn connection(database: &'a Database, session: &'a mut dyn Session) -> Result<Self> {
+    pub fn connection(database: &'a Arc<Database>, session: &'a mut dyn Session) -> Result<Self> {
         database.pool.check_dialect(session)?;
         Ok(Self { database, target: Target::Connection(session), deadline: database.deadline() })
+    }
+
+    pub fn until(self, deadline: Instant) -> Self {
+        Self { deadline, ..self }
     }
 
     pub fn is_overdue(&self) -> bool {
         Instant::now() >= self.deadline
     }
 
-    pub fn read<T>(
-        &mut self,
-        read: impl AsyncFn(&mut dyn Session) -> Result<T, Fault>,
-    ) -> Result<T> {
-        match &mut self.target {
-            Target::Pool(purpose) => self.database.read_as(*purpose, self.deadline, read),
-            Target::Connection(session) => reported(block_on(read(&mut **session))),
+    pub async fn read<T: Send + 'static>(&mut self, job: Job<T>) -> Result<T> {
+        let (database, deadline) = (self.database.clone(), self.deadline);
+        match self.target {
+            Target::Pool(purpose, caller) => {
+                let read =
+                    move || database.read_as(purpose, deadline, async |it| job.run(it).await);
+                self.database.read_threads.run_for(caller, deadline, read).await?
+            }
+            Target::Connection(ref mut session) => reported(job.run(&mut **session).await),
         }
     }
 
-    pub fn write<T>(
-        &mut self,
-        write: impl AsyncFn(&mut dyn Session) -> Result<T, Fault>,
-    ) -> Result<T> {
-        let (database, wait) = (self.database, Wait::Until(self.deadline));
-        match &mut self.target {
-            Target::Pool(purpose) => database.with_lease(*purpose, self.deadline, |it| {
-                block_on(database.write_on(it, wait, &write))
-            }),
-            Target::Connection(session) => {
-                reported(block_on(database.write_on(&mut **session, wait, write)))
+    pub async fn write<T: Send + 'static>(&mut self, job: Job<T>) -> Result<T> {
+        let (database, deadline) = (self.database.clone(), self.deadline);
+        match self.target {
+            Target::Pool(purpose, caller) => {
+                let write = move || {
+                    database.with_lease(purpose, deadline, |it| {
+                        block_on(write_on(&database, it, deadline, &job))
+                    })
+                };
+                self.database.write_threads.run_for(caller, deadline, write).await?
+            }
+            Target::Connection(ref mut session) => {
+                reported(write_on(&database, &mut **session, deadline, &job).await)
             }
         }
     }
+}
+
+async fn write_on<T: 'static>(
+    database: &Database,
+    session: &mut dyn Session,
+    deadline: Instant,
+    job: &Job<T>,
+) -> Result<T, Fault> {
+    let guard = super::Guard::begin(&database.pool, session, Wait::Until(deadline)).await?;
+    let outcome = job.run(session).await;
+    guard.finish(session, outcome).await
 }
 
 fn reported<T>(outcome: Result<T, Fault>) -> Result<T> {

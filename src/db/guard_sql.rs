@@ -262,14 +262,7 @@ impl GuardSql {
 /// as it says so by refusing to begin one.
 pub async fn finds_transaction(session: &mut dyn Session) -> Result<bool, Fault> {
     match session.dialect() {
-        Dialect::Postgres => {
-            // After each statement, Diesel resets its manager if libpq says that none is open.
-            session.set_transaction_depth(1);
-            let outcome = session.script("SELECT").await;
-            let is_open = session.in_transaction();
-            session.set_transaction_depth(0);
-            outcome.and(is_open)
-        }
+        Dialect::Postgres => session.finds_postgres_transaction().await,
         Dialect::Mysql => Ok(false),
         // `BEGIN IMMEDIATE` would report a lock first.
         Dialect::Sqlite => match session.script("BEGIN; ROLLBACK").await {

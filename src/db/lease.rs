@@ -3,7 +3,7 @@
 use std::any::Any;
 use std::time::{Duration, Instant};
 
-use diesel::connection::{AnsiTransactionManager, CacheSize};
+use diesel::connection::{AnsiTransactionManager, CacheSize, TransactionManagerStatus};
 use diesel::migration;
 use diesel_migrations::{EmbeddedMigrations, MigrationHarness};
 use futures_lite::future::block_on;
@@ -192,20 +192,12 @@ impl Session for Lease {
         self.connection.session().control(sql)
     }
 
-    fn transaction_depth(&mut self) -> Result<u32, Fault> {
-        self.connection.session().transaction_depth()
-    }
-
-    fn set_transaction_depth(&mut self, depth: u32) {
-        self.connection.session().set_transaction_depth(depth);
+    fn status(&mut self) -> &mut TransactionManagerStatus {
+        self.connection.session().status()
     }
 
     fn forget_statements(&mut self) {
         self.connection.session().forget_statements();
-    }
-
-    fn discard(&mut self) {
-        self.connection.session().discard();
     }
 
     fn as_any(&mut self) -> &mut dyn Any {

@@ -3,14 +3,16 @@
 //! | Files | Job |
 //! |---|---|
 //! | `url`, `password`, `connect`, `server` | opening and checking a connection |
-//! | `pool`, `lease`, `access` | sharing the connections |
-//! | `session`, `statement`, `batch`, `backend`, `dialect` | one way to run SQL on every backend |
+//! | `pool`, `lease`, `access`, `job` | sharing the connections |
+//! | `session`, `async_session`, `statement`, `batch`, `backend`, `dialect` | one way to run SQL on every backend |
 //! | `guard`, `guard_sql` | beginning, bounding and ending a transaction |
 //! | `transaction`, `closure`, `fence` | running a host's code in one |
 //! | `fault`, `retry` | what an error means, and trying again |
 //! | `row_queue`, `offload`, `in_flight` | waiting without a connection |
 
 mod access;
+#[cfg(feature = "diesel-async")]
+mod async_session;
 mod backend;
 pub mod batch;
 pub mod closure;
@@ -21,6 +23,7 @@ mod fence;
 mod guard;
 mod guard_sql;
 mod in_flight;
+mod job;
 mod lease;
 pub mod offload;
 mod password;
@@ -33,9 +36,12 @@ mod statement;
 mod transaction;
 pub mod url;
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-pub use access::Access;
+pub use access::{Access, Caller};
+#[cfg(feature = "diesel-async")]
+pub use async_session::{AsyncSession, SupportedAsyncConnection};
 pub use connect::connect;
 pub use dialect::{Dialect, Lock};
 pub use fault::{Fault, FaultKind};
@@ -44,11 +50,12 @@ pub use futures_lite::future::block_on;
 pub use guard::Guard;
 pub use guard_sql::{Scope, Wait};
 pub use in_flight::{Drained, InFlight, Token};
+pub use job::Job;
 pub use lease::{Lease, PoolConnection};
 pub use pool::{Pool, Use};
 pub use retry::RetryPolicy;
 pub use row_queue::{RowId, RowQueue, Turn};
-pub use session::{OnRow, Origin, Row, Session, SupportedConnection, unreadable};
+pub use session::{OnRow, Origin, Row, Session, SqlFuture, SupportedConnection, unreadable};
 pub use statement::{Statement, Value};
 pub use transaction::Transaction;
 
@@ -140,21 +147,22 @@ impl Database {
         guard.roll_back(lease, outcome).await
     }
 
-    /// Runs `read` on a second connection, beside a caller's `session`. Gives `None` if it cannot.
-    pub fn read_beside<T>(
-        &self,
-        session: &dyn Session,
-        read: impl AsyncFn(&mut dyn Session) -> Result<T, Fault>,
-    ) -> Option<T> {
+    /// A second connection, beside a caller's `session`, if one can be had.
+    pub fn beside<'d>(self: &'d Arc<Self>, session: &dyn Session) -> Option<Access<'d>> {
         // A pooled connection is in a transaction only in a host's test, and so are the others.
         let is_possible = session.is_callers() && self.pool.can_spare_one();
-        is_possible
-            .then(|| self.read_as(Use::Round, Instant::now() + SECOND_CONNECTION_WAIT, read).ok())?
+        is_possible.then(|| {
+            Access::pool(self, Use::Round, session.caller())
+                .until(Instant::now() + SECOND_CONNECTION_WAIT)
+        })
     }
 
     /// Runs `write` in a transaction, and commits it.
     pub fn write<T>(&self, write: impl AsyncFn(&mut dyn Session) -> Result<T, Fault>) -> Result<T> {
-        Access::pool(self, Use::Long).write(write)
+        let deadline = self.deadline();
+        self.with_lease(Use::Long, deadline, |it| {
+            block_on(self.write_on(it, Wait::Until(deadline), &write))
+        })
     }
 
     /// One attempt at `write`, in a transaction or a savepoint.

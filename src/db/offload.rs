@@ -12,7 +12,7 @@ use futures_lite::future;
 use futures_timer::Delay;
 use parking_lot::{Mutex, MutexGuard};
 
-use super::{Drained, InFlight, Token, time_left};
+use super::{Caller, Drained, InFlight, Token, time_left};
 use crate::{Error, Result};
 
 const TIMED_OUT: Error = Error::TimedOut { key: None, cause: None };
@@ -99,6 +99,19 @@ impl Threads {
         let (task, outcome) = task(deadline, |()| work());
         self.start(task, (), |()| {});
         outcome.await
+    }
+
+    /// The same for an async caller. A blocking one does the work itself.
+    pub async fn run_for<T: Send + 'static>(
+        &self,
+        caller: Caller,
+        deadline: Instant,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> Result<T> {
+        match caller {
+            Caller::Blocking => Ok(work()),
+            Caller::Async => self.run(deadline, work).await,
+        }
     }
 
     /// Gives `argument` back if the task has been withdrawn, or is turned away. If it must wait for

@@ -8,15 +8,14 @@ use std::pin::Pin;
 use chrono::{DateTime, Utc};
 use diesel::QueryResult;
 use diesel::connection::TransactionDepthChange::{DecreaseDepth, IncreaseDepth};
-use diesel::connection::TransactionManagerStatus::Valid;
-use diesel::connection::{CacheSize, LoadConnection, TransactionManager};
+use diesel::connection::{CacheSize, LoadConnection, TransactionManager, TransactionManagerStatus};
 use diesel::deserialize;
 use diesel::result::{Error as DieselError, UnexpectedEndOfRow, UnexpectedNullError};
 use diesel::row::Field;
 
 use super::backend::Supported;
 use super::statement::{Sent, Statement};
-use super::{Dialect, Fault, FaultKind};
+use super::{Caller, Dialect, Fault, FaultKind};
 
 /// A Diesel connection that a request can [run on](crate::Request::run_on): plain, pooled or
 /// wrapped, to any backend whose feature is on.
@@ -37,13 +36,16 @@ fn ready<'a, T: Send + 'a>(outcome: QueryResult<T>) -> SqlFuture<'a, T> {
     Box::pin(std::future::ready(outcome.map_err(Fault::from)))
 }
 
-/// In a statement of ours, a missing column means that a migration has not been run.
 fn ready_or_outdated<'a, T: Send + 'a>(outcome: QueryResult<T>) -> SqlFuture<'a, T> {
-    let outdated = |fault: Fault| match fault.is_missing_column() {
-        true => fault.becomes(FaultKind::NoSchema),
-        false => fault,
-    };
-    Box::pin(std::future::ready(outcome.map_err(Fault::from).map_err(outdated)))
+    Box::pin(std::future::ready(outcome.map_err(outdated)))
+}
+
+/// In a statement of ours, a missing column means that a migration has not been run.
+pub(super) fn outdated(error: DieselError) -> Fault {
+    match Fault::from(error) {
+        fault if fault.is_missing_column() => fault.becomes(FaultKind::NoSchema),
+        fault => fault,
+    }
 }
 
 /// A connection. Code on top of it is `async`, so that one copy serves blocking drivers and others.
@@ -60,18 +62,38 @@ pub trait Session: Send {
     ) -> SqlFuture<'a, ()>;
     /// Runs a statement that begins or ends a transaction or a savepoint, or restores settings.
     fn control<'a>(&'a mut self, sql: &'a str) -> SqlFuture<'a, ()>;
-    /// How many transactions and savepoints Diesel's manager has open.
-    fn transaction_depth(&mut self) -> Result<u32, Fault>;
-    /// Tells that manager of those that our own SQL has begun or ended.
-    fn set_transaction_depth(&mut self, depth: u32);
+    /// What Diesel's transaction manager knows.
+    fn status(&mut self) -> &mut TransactionManagerStatus;
     /// Call this after any query has failed. If that was after its first packet, as on a lock
     /// timeout, MariaDB's client library waits for ever at the statement's next use. Diesel can
     /// only drop all of its statements.
     fn forget_statements(&mut self);
-    /// Marks the connection as broken, so that its pool closes it.
-    fn discard(&mut self);
     /// The Diesel connection itself, for a host's closure.
     fn as_any(&mut self) -> &mut dyn Any;
+
+    /// How many transactions and savepoints Diesel's manager has open.
+    fn transaction_depth(&mut self) -> Result<u32, Fault> {
+        Ok(self.status().transaction_depth()?.map_or(0, NonZeroU32::get))
+    }
+
+    /// Tells that manager of those that our own SQL has begun or ended.
+    fn set_transaction_depth(&mut self, depth: u32) {
+        if let TransactionManagerStatus::Valid(state) = self.status() {
+            let now = state.transaction_depth().map_or(0, NonZeroU32::get);
+            for _ in 0..now.abs_diff(depth) {
+                let _ = state.change_transaction_depth(if now < depth {
+                    IncreaseDepth
+                } else {
+                    DecreaseDepth
+                });
+            }
+        }
+    }
+
+    /// Marks the connection as broken, so that it commits nothing and its pool closes it.
+    fn discard(&mut self) {
+        self.status().set_in_error();
+    }
 
     fn in_transaction(&mut self) -> Result<bool, Fault> {
         Ok(self.transaction_depth()? > 0)
@@ -79,6 +101,22 @@ pub trait Session: Send {
 
     fn origin(&self) -> Origin {
         Origin::Caller
+    }
+
+    fn caller(&self) -> Caller {
+        Caller::Blocking
+    }
+
+    /// Whether SQL has begun a PostgreSQL transaction of which Diesel knows nothing.
+    fn finds_postgres_transaction(&mut self) -> SqlFuture<'_, bool> {
+        Box::pin(async move {
+            // After each statement, Diesel resets its manager if libpq says that none is open.
+            self.set_transaction_depth(1);
+            let outcome = self.script("SELECT").await;
+            let is_open = self.in_transaction();
+            self.set_transaction_depth(0);
+            outcome.and(is_open)
+        })
     }
 
     fn is_callers(&self) -> bool {
@@ -117,7 +155,7 @@ impl<C: SupportedConnection> Session for C {
         let sent = Sent::new(statement, self.in_transaction().unwrap_or(false));
         let mut read = || {
             for row in self.load(&sent)? {
-                on_row(&mut Columns::<_, C::Backend> { row: row?, next: 0, backend: PhantomData })?;
+                on_row(&mut Columns::<_, C::Backend>::of(row?))?;
             }
             Ok(())
         };
@@ -136,22 +174,8 @@ impl<C: SupportedConnection> Session for C {
         self.script(sql)
     }
 
-    fn transaction_depth(&mut self) -> Result<u32, Fault> {
-        let status = C::TransactionManager::transaction_manager_status_mut(self);
-        Ok(status.transaction_depth()?.map_or(0, NonZeroU32::get))
-    }
-
-    fn set_transaction_depth(&mut self, depth: u32) {
-        if let Valid(state) = C::TransactionManager::transaction_manager_status_mut(self) {
-            let now = state.transaction_depth().map_or(0, NonZeroU32::get);
-            for _ in 0..now.abs_diff(depth) {
-                let _ = state.change_transaction_depth(if now < depth {
-                    IncreaseDepth
-                } else {
-                    DecreaseDepth
-                });
-            }
-        }
+    fn status(&mut self) -> &mut TransactionManagerStatus {
+        C::TransactionManager::transaction_manager_status_mut(self)
     }
 
     fn forget_statements(&mut self) {
@@ -159,10 +183,6 @@ impl<C: SupportedConnection> Session for C {
             self.set_prepared_statement_cache_size(CacheSize::Disabled);
             self.set_prepared_statement_cache_size(CacheSize::Unbounded);
         }
-    }
-
-    fn discard(&mut self) {
-        C::TransactionManager::transaction_manager_status_mut(self).set_in_error();
     }
 
     fn as_any(&mut self) -> &mut dyn Any {
@@ -214,13 +234,17 @@ pub trait Row {
     }
 }
 
-struct Columns<R, DB> {
+pub(super) struct Columns<R, DB> {
     row: R,
     next: usize,
     backend: PhantomData<DB>,
 }
 
 impl<'r, R: diesel::row::Row<'r, DB>, DB: Supported> Columns<R, DB> {
+    pub(super) fn of(row: R) -> Self {
+        Self { row, next: 0, backend: PhantomData }
+    }
+
     fn read<T>(
         &mut self,
         decode: fn(DB::RawValue<'_>) -> deserialize::Result<T>,

@@ -6,16 +6,16 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use foldhash::HashMap;
-use futures_lite::future::{self, Boxed};
+use futures_lite::future::Boxed;
 
-use super::InventoryRepository;
 use super::cached::{ItemCacheKey, from_cache};
-use crate::db::{Database, block_on};
+use super::{InventoryRepository, Read, Reads};
+use crate::db::{Fault, Session, block_on};
 use crate::limits::{self, MAX_ITEMS};
 use crate::model::Part;
 use crate::rules::Recipe;
 use crate::storage::{Memory, lapses};
-use crate::{Availability, Item, ItemKey, Result};
+use crate::{Availability, Error, Item, ItemKey, Result, cache};
 
 /// What one name stands for.
 #[derive(Clone)]
@@ -25,7 +25,7 @@ pub enum Sku {
     Kit(Recipe),
 }
 
-impl InventoryRepository {
+impl Reads<'_> {
     /// What can be bought of each of `skus`, which may be kits, over all locations. A name that is
     /// neither gives `None` at its place. It takes one query, and a second for the parts of kits.
     ///
@@ -35,38 +35,47 @@ impl InventoryRepository {
     /// # let inventory = stockroom::InventoryRepository::connect(":memory:")?;
     /// # inventory.migrate()?;
     /// inventory.create_many([(ItemKey::at("mug", "berlin"), 4), (ItemKey::at("mug", "paris"), 5)]).run()?;
-    /// let mug = inventory.availability(["mug"])?.remove(0).unwrap();
+    /// let mug = inventory.read().availability(["mug"]).run()?.remove(0).unwrap();
     /// assert_eq!((mug.total(), mug.at(["paris"])), (9, 5));
     /// # Ok::<(), stockroom::Error>(())
     /// ```
     pub fn availability(
-        &self,
+        self,
         skus: impl IntoIterator<Item = impl AsRef<str>>,
-    ) -> Result<Vec<Option<Availability>>> {
-        let (database, memory) = (&self.shared.database, &self.shared.memory);
-        block_on(assemble(self.sku_keys(skus)?, |keys| {
-            future::ready(read_skus(database, memory, &keys))
-        }))
+    ) -> Read<Vec<Option<Availability>>> {
+        self.job(self.0.sku_keys(skus), |session, (_, memory, keys)| {
+            Box::pin(async move {
+                let skus = read_skus(session, memory, keys).await?;
+                let parts = read_skus(session, memory, &part_keys(keys, &skus)).await?;
+                Ok(Ok(assemble(keys, skus, parts)))
+            })
+        })
     }
+}
 
-    /// [`availability`](Self::availability) through the cache, and as current as
+impl InventoryRepository {
+    /// [`availability`](Reads::availability) through the cache, and as current as
     /// [`cached_item`](Self::cached_item). The SKUs that it lacks share their query.
+    ///
+    /// ```
+    /// # let inventory = stockroom::InventoryRepository::connect(":memory:")?;
+    /// # inventory.migrate()?;
+    /// # inventory.create("mug", 10).run()?;
+    /// let mug = inventory.cached_availability(["mug"]).run()?.remove(0);
+    /// assert_eq!(mug.unwrap().total(), 10);
+    /// # Ok::<(), stockroom::Error>(())
+    /// ```
     pub fn cached_availability(
         &self,
         skus: impl IntoIterator<Item = impl AsRef<str>>,
     ) -> CachedAvailability {
         let (keys, cache) = (self.sku_keys(skus), self.shared.publisher.skus.clone());
-        let read = move |keys: Vec<_>| {
-            let reads = cache.get_many(&keys);
-            async move {
-                let mut skus = Vec::with_capacity(reads.len());
-                for read in reads {
-                    skus.push(read.await.map_err(from_cache)?);
-                }
-                Ok(skus)
-            }
-        };
-        CachedAvailability(Box::pin(async move { assemble(keys?, read).await }))
+        CachedAvailability(Box::pin(async move {
+            let keys = keys?;
+            let skus = all(cache.get_many(&keys)).await?;
+            let parts = all(cache.get_many(&part_keys(&keys, &skus))).await?;
+            Ok(assemble(&keys, skus, parts))
+        }))
     }
 
     fn sku_keys(
@@ -103,23 +112,31 @@ impl fmt::Debug for CachedAvailability {
     }
 }
 
-/// Reads `keys`, and then the parts of those that are kits.
-async fn assemble<F>(
-    keys: Vec<ItemCacheKey>,
-    read: impl Fn(Vec<ItemCacheKey>) -> F,
-) -> Result<Vec<Option<Availability>>>
-where
-    F: Future<Output = Result<Vec<Option<Sku>>>>,
-{
-    let (skus, mut part_keys) = (read(keys.clone()).await?, Vec::new());
-    for (key, sku) in keys.iter().zip(&skus) {
+async fn all(reads: Vec<cache::Read<Sku, Error>>) -> Result<Vec<Option<Sku>>> {
+    let mut skus = Vec::with_capacity(reads.len());
+    for read in reads {
+        skus.push(read.await.map_err(from_cache)?);
+    }
+    Ok(skus)
+}
+
+/// The keys of the parts of those `skus` that are kits.
+fn part_keys(keys: &[ItemCacheKey], skus: &[Option<Sku>]) -> Vec<ItemCacheKey> {
+    let mut parts = Vec::new();
+    for (key, sku) in keys.iter().zip(skus) {
         if let Some(Sku::Kit(recipe)) = sku {
-            part_keys
-                .extend(recipe.iter().map(|(part, _)| ItemCacheKey::of_sku(&key.0.tenant, part)));
+            parts.extend(recipe.iter().map(|(part, _)| ItemCacheKey::of_sku(&key.0.tenant, part)));
         }
     }
-    let mut part_skus =
-        if part_keys.is_empty() { Vec::new() } else { read(part_keys).await? }.into_iter();
+    parts
+}
+
+fn assemble(
+    keys: &[ItemCacheKey],
+    skus: Vec<Option<Sku>>,
+    parts: Vec<Option<Sku>>,
+) -> Vec<Option<Availability>> {
+    let mut part_skus = parts.into_iter();
     let mut part = |(part, units): &(ItemKey, i64)| {
         let is_fixed = part.location().is_some();
         let items = match part_skus.next().flatten() {
@@ -131,26 +148,25 @@ where
         };
         Part { units: *units, is_fixed, items }
     };
-    let availability = |(key, sku): (ItemCacheKey, Option<Sku>)| {
+    let availability = |(key, sku): (&ItemCacheKey, Option<Sku>)| {
         let parts = match sku? {
             Sku::Items(items) => vec![Part { units: 1, is_fixed: false, items }],
             Sku::Kit(recipe) => recipe.iter().map(&mut part).collect(),
         };
         Some(Availability { sku: key.0.item.sku().to_owned(), parts })
     };
-    Ok(keys.into_iter().zip(skus).map(availability).collect())
+    keys.iter().zip(skus).map(availability).collect()
 }
 
-pub(super) fn read_skus(
-    database: &Database,
+pub(super) async fn read_skus(
+    session: &mut dyn Session,
     memory: &Memory,
     keys: &[ItemCacheKey],
-) -> Result<Vec<Option<Sku>>> {
+) -> Result<Vec<Option<Sku>>, Fault> {
     let mut names: Vec<_> = keys.iter().map(|key| key.0.clone()).collect();
     names.sort_unstable();
     names.dedup();
-    let mut rows =
-        database.read(async |session| lapses::at_all_locations(session, &names, memory).await)?;
+    let mut rows = lapses::at_all_locations(session, &names, memory).await?;
     rows.retain(|(_, row)| !row.deleted || row.recipe.is_some());
     rows.sort_unstable_by(|a, b| a.0.cmp(&b.0));
     let mut skus = HashMap::default();

@@ -141,7 +141,8 @@ impl Publisher {
         observe: Option<Box<Observe>>,
     ) -> Result<Self> {
         let (source, known) = (database.clone(), memory.clone());
-        let load = move |key: &ItemCacheKey| read_item(&source, &known, &key.0);
+        let load =
+            move |key: &ItemCacheKey| source.read(async |it| read_item(it, &known, &key.0).await);
         let mut builder = Cache::builder(load)
             .name("stockroom_items")
             .capacity(100_000)
@@ -159,7 +160,8 @@ impl Publisher {
             builder = tune(builder);
         }
         let (source, known) = (database.clone(), memory.clone());
-        let skus = builder.sibling(move |keys| read_skus(&source, &known, keys));
+        let skus =
+            builder.sibling(move |keys| source.read(async |it| read_skus(it, &known, keys).await));
         let invalid = |error: cache::ConfigError| Error::invalid(error.to_string());
         Ok(Self {
             cache: builder.build().map_err(invalid)?,

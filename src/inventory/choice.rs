@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::{InventoryRepository, Request, input};
 use crate::limits::{self, MAX_LOCATIONS};
 use crate::rules::{Candidates, Sourcing, Verb};
-use crate::{Error, ItemKey, Location, Result, Split};
+use crate::{Error, IntoLine, ItemKey, Location, Result, Split};
 
 /// What [`take_first`](InventoryRepository::take_first) and
 /// [`reserve_first`](InventoryRepository::reserve_first) choose from.
@@ -26,8 +26,8 @@ pub struct Choice(Result<Arc<Candidates>>);
 
 impl Choice {
     /// The first of `orders` that can be filled.
-    pub fn first<K: Into<ItemKey>>(
-        orders: impl IntoIterator<Item = impl IntoIterator<Item = (K, i64)>>,
+    pub fn first(
+        orders: impl IntoIterator<Item = impl IntoIterator<Item = impl IntoLine>>,
     ) -> Self {
         Self(candidates(orders.into_iter().map(input::order), None))
     }
@@ -57,11 +57,7 @@ fn candidates(
     Ok(Arc::new(Candidates::new(lines, ends, count)))
 }
 
-impl<I, K> From<I> for Choice
-where
-    I: IntoIterator<Item: IntoIterator<Item = (K, i64)>>,
-    K: Into<ItemKey>,
-{
+impl<I: IntoIterator<Item: IntoIterator<Item: IntoLine>>> From<I> for Choice {
     fn from(orders: I) -> Self {
         Self::first(orders)
     }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{InventoryRepository, Request, input};
 use crate::rules::Verb;
-use crate::{ItemKey, Rest};
+use crate::{IntoLine, Rest};
 
 /// A hold keeps units for one buyer until it is confirmed or released, or lapses by the database's
 /// clock. A verb that finds it past that point is refused with
@@ -29,7 +29,7 @@ impl InventoryRepository {
     /// ```
     pub fn reserve(
         &self,
-        lines: impl IntoIterator<Item = (impl Into<ItemKey>, i64)>,
+        lines: impl IntoIterator<Item = impl IntoLine>,
         duration: Duration,
     ) -> Request {
         let draft = input::duration(duration)
@@ -89,7 +89,7 @@ impl InventoryRepository {
     pub fn confirm_part(
         &self,
         hold: impl AsRef<str>,
-        lines: impl IntoIterator<Item = (impl Into<ItemKey>, i64)>,
+        lines: impl IntoIterator<Item = impl IntoLine>,
         rest: Rest,
     ) -> Request {
         self.request(Verb::ConfirmPart(rest), input::order(lines)).on(hold)
@@ -112,7 +112,7 @@ impl InventoryRepository {
     pub fn resize(
         &self,
         hold: impl AsRef<str>,
-        lines: impl IntoIterator<Item = (impl Into<ItemKey>, i64)>,
+        lines: impl IntoIterator<Item = impl IntoLine>,
     ) -> Request {
         self.request(Verb::Resize, input::order(lines)).on(hold)
     }
@@ -123,7 +123,7 @@ impl<T> Request<T> {
     /// unless its hold is for exactly `lines`, which were paid for. That refusal closes nothing.
     ///
     /// The lines are written as for a `reserve`, and include what has been shipped already.
-    pub fn expecting(self, lines: impl IntoIterator<Item = (impl Into<ItemKey>, i64)>) -> Self {
+    pub fn expecting(self, lines: impl IntoIterator<Item = impl IntoLine>) -> Self {
         self.with_option("expecting", |verb, _, options| {
             options.expected = Some(input::order(lines)?);
             Ok(matches!(verb, Verb::Confirm { .. } | Verb::ConfirmPart(_) | Verb::Allocate))

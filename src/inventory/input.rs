@@ -6,10 +6,10 @@ use chrono::TimeDelta;
 
 use crate::limits::{self, MAX_HOLD, MAX_ITEMS, MAX_LINES};
 use crate::rules::Lines;
-use crate::{Error, ItemKey, Result};
+use crate::{Error, IntoLine, ItemKey, Result};
 
 /// The lines of an order: each at least one unit, and those for one item added up.
-pub fn order(lines: impl IntoIterator<Item = (impl Into<ItemKey>, i64)>) -> Result<Lines> {
+pub fn order(lines: impl IntoIterator<Item = impl IntoLine>) -> Result<Lines> {
     let mut lines = sorted(lines, MAX_LINES, "quantity", 1)?;
     let mut overflowed = None;
     lines.dedup_by(|(item, quantity), (first, sum)| {
@@ -28,10 +28,7 @@ pub fn order(lines: impl IntoIterator<Item = (impl Into<ItemKey>, i64)>) -> Resu
 }
 
 /// Lines that each state a number, `what`, which cannot be negative or given twice.
-pub fn levels(
-    lines: impl IntoIterator<Item = (impl Into<ItemKey>, i64)>,
-    what: &str,
-) -> Result<Lines> {
+pub fn levels(lines: impl IntoIterator<Item = impl IntoLine>, what: &str) -> Result<Lines> {
     let lines = sorted(lines, MAX_ITEMS, what, 0)?;
     match lines.windows(2).find(|pair| pair[0].0 == pair[1].0) {
         Some(pair) => Err(listed_twice(&pair[0].0)),
@@ -65,12 +62,12 @@ pub fn change(item: ItemKey, change: i64) -> Result<Lines> {
 }
 
 fn sorted(
-    lines: impl IntoIterator<Item = (impl Into<ItemKey>, i64)>,
+    lines: impl IntoIterator<Item = impl IntoLine>,
     limit: usize,
     what: &str,
     least: i64,
 ) -> Result<Lines> {
-    let lines = lines.into_iter().map(|(item, number)| (item.into(), number));
+    let lines = lines.into_iter().map(IntoLine::into_line);
     let mut lines: Lines = limits::collect(lines, limit)?;
     if lines.is_empty() {
         return Err(no_lines());

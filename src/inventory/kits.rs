@@ -1,10 +1,9 @@
 //! Kits and buyers' limits: the names that count orders, and have no stock.
 
-use super::{InventoryRepository, Request, Shared, input};
+use super::{InventoryRepository, Request, input};
 use crate::limits::{self, MAX_PARTS};
-use crate::rules::{Limit, Lines, TenantItem, Verb};
-use crate::storage::lapses;
-use crate::{Error, ItemKey, Result};
+use crate::rules::{Limit, Lines, Verb};
+use crate::{Error, IntoLine, ItemKey, Result};
 
 impl InventoryRepository {
     /// Makes `name` stand for `parts` wherever an order, a hold or a return names an item. A part
@@ -26,7 +25,7 @@ impl InventoryRepository {
     pub fn define_kit(
         &self,
         name: impl AsRef<str>,
-        parts: impl IntoIterator<Item = (impl Into<ItemKey>, i64)>,
+        parts: impl IntoIterator<Item = impl IntoLine>,
     ) -> Request {
         let draft = input::items([name.as_ref()]).and_then(|kit| {
             let parts = input::order(limits::collect(parts.into_iter(), MAX_PARTS)?)?;
@@ -34,15 +33,6 @@ impl InventoryRepository {
             Ok((Verb::DefineKit(parts.into()), kit))
         });
         Request::new(self, draft, |answer| answer.receipt)
-    }
-
-    /// The units that count against the [limit](Request::limit) with this name.
-    pub fn limit_count(&self, name: impl AsRef<str>) -> Result<i64> {
-        let name =
-            [TenantItem { tenant: self.tenant_name()?, item: ItemKey::of_limit(name.as_ref())? }];
-        let Shared { database, memory, .. } = &*self.shared;
-        let rows = database.read(async |session| lapses::items(session, &name, memory).await)?;
-        Ok(rows.first().map_or(0, |(_, row)| row.limit_count()))
     }
 
     /// Forgets the count of a [limit](Request::limit), as nothing else does. Refused with

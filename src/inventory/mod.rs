@@ -11,6 +11,7 @@ mod input;
 mod kits;
 mod observer;
 mod prune;
+mod read;
 mod reads;
 mod request;
 mod stock;
@@ -30,6 +31,7 @@ pub use close::Close;
 pub use feed::{Feed, FeedRead, FeedWrite};
 pub use observer::Change;
 pub use prune::Pruning;
+pub use read::{Read, Reads};
 pub use request::{Request, Response};
 
 use cached::{Publisher, TuneCache};
@@ -67,6 +69,16 @@ pub struct InventoryRepository {
     shared: Arc<Shared>,
     /// `None` is the default tenant.
     tenant: Option<SmolStr>,
+    reach: Reach,
+}
+
+/// Which tenants a handle may act on.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Reach {
+    Any,
+    Own,
+    /// A confined handle was asked for another tenant.
+    None,
 }
 
 struct Shared {
@@ -108,7 +120,42 @@ impl InventoryRepository {
     /// # Ok::<(), stockroom::Error>(())
     /// ```
     pub fn tenant(&self, tenant: impl AsRef<str>) -> Self {
-        Self { shared: self.shared.clone(), tenant: Some(SmolStr::new(tenant)) }
+        let tenant = Some(SmolStr::new(tenant));
+        let reach = if self.reach == Reach::Any || tenant == self.tenant {
+            self.reach
+        } else {
+            Reach::None
+        };
+        Self { shared: self.shared.clone(), tenant, reach }
+    }
+
+    /// A handle on `tenant` that leads to no other, for code that is trusted with only that one.
+    ///
+    /// Listing or purging tenants through it fails with [`Error::Forbidden`], and so does every call
+    /// of a handle that it gives for another tenant. SQL that such code runs itself, in a closure or
+    /// through a [`Repository`], has all the rights of the database's role.
+    ///
+    /// ```
+    /// use stockroom::ErrorKind;
+    ///
+    /// # let inventory = stockroom::InventoryRepository::connect(":memory:")?;
+    /// # inventory.migrate()?;
+    /// let acme = inventory.confined("acme");
+    /// acme.create("anvil", 3).run()?;
+    /// assert_eq!(acme.tenant("globex").item("anvil").unwrap_err().kind(), ErrorKind::Forbidden);
+    /// # Ok::<(), stockroom::Error>(())
+    /// ```
+    pub fn confined(&self, tenant: impl AsRef<str>) -> Self {
+        let handle = self.tenant(tenant);
+        if handle.reach == Reach::Any { Self { reach: Reach::Own, ..handle } } else { handle }
+    }
+
+    fn root(shared: Arc<Shared>) -> Self {
+        Self { shared, tenant: None, reach: Reach::Any }
+    }
+
+    fn check_unconfined(&self) -> Result<()> {
+        if self.reach == Reach::Any { Ok(()) } else { Err(Error::Forbidden {}) }
     }
 
     /// A repository of one of your own tables, on this pool and with these settings.
@@ -121,6 +168,7 @@ impl InventoryRepository {
     /// The tenant's name as it is stored.
     fn tenant_name(&self) -> Result<SmolStr> {
         match &self.tenant {
+            _ if self.reach == Reach::None => Err(Error::Forbidden {}),
             Some(tenant) => check_name("tenant", tenant).map(|()| tenant.clone()),
             None => Ok(SmolStr::default()),
         }
@@ -152,18 +200,15 @@ impl Build for InventoryRepository {
         let (queue, tables) =
             (Queue::start(context).map_err(Error::no_thread)?, Tables::new(&database));
         let (lapses, watcher) = Default::default();
-        Ok(Self {
-            shared: Arc::new(Shared {
-                queue,
-                database,
-                memory,
-                publisher,
-                tables,
-                lapses,
-                watcher,
-            }),
-            tenant: None,
-        })
+        Ok(Self::root(Arc::new(Shared {
+            queue,
+            database,
+            memory,
+            publisher,
+            tables,
+            lapses,
+            watcher,
+        })))
     }
 }
 

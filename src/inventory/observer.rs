@@ -21,12 +21,18 @@ const MAX_BACKLOG: usize = 100_000;
 /// [`invalidate`](crate::InventoryRepository::invalidate) takes them. They are hints: one may name
 /// a version whose commit failed.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(
+    feature = "serde",
+    derive(serde::Serialize, serde::Deserialize),
+    serde(tag = "kind", rename_all = "snake_case")
+)]
 pub enum Change {
     /// An item has reached a version.
     Item {
         /// Its tenant, or `None` for the default one.
         tenant: Option<String>,
         /// The item.
+        #[cfg_attr(feature = "serde", serde(flatten))]
         item: ItemKey,
         /// Its new version.
         version: i64,

@@ -1,8 +1,9 @@
-//! A write that has been described, and the three ways to finish it.
+//! A write that has been described, and the ways to finish it.
 
 use std::fmt;
 use std::pin::Pin;
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use smol_str::SmolStr;
 use tracing::instrument::{Instrument, Instrumented};
@@ -12,18 +13,19 @@ use uuid::Uuid;
 use super::{BatchWriter, InventoryRepository};
 use crate::commit::{Awaited, HostRow};
 use crate::db::closure::{self, Obligation};
-use crate::db::{RowId, Session};
-use crate::limits::{MAX_REASON_BYTES, check_name, check_text};
+use crate::db::{RowId, Session, block_on};
+use crate::limits::{MAX_REASON_BYTES, check_deadline, check_name, check_text};
 use crate::rules::{Answer, Command, Intent, Lines, Options, Verb};
 use crate::{Error, Receipt, Rest, Result, SupportedConnection, telemetry};
 
-/// A write that does nothing until it is finished, in one of three ways.
+/// A write that does nothing until it is finished.
 ///
 /// | Finish with | It runs | It commits |
 /// |---|---|---|
 /// | [`run`](Self::run) | on Stockroom's threads, while the caller blocks | with other callers' requests |
 /// | `.await` | the same, on any executor, which it never blocks | the same |
 /// | [`run_on`](Self::run_on) | on the caller's thread and connection | with the caller's transaction |
+/// | `run_on_async` | on the caller's task and `diesel-async` connection | the same |
 ///
 /// Dropping the future does not withdraw the request. It goes on, and only its answer is lost;
 /// repeat its [key](Response::key) to learn the outcome.
@@ -50,6 +52,7 @@ pub struct Request<T = Receipt> {
     reason: Option<SmolStr>,
     actor: Option<SmolStr>,
     host_rows: Vec<HostRow>,
+    timeout: Duration,
     present: fn(Answer) -> T,
 }
 
@@ -60,7 +63,7 @@ impl InventoryRepository {
 
     /// Closes `hold` again, in case a closure's rollback has undone the refusal that closed it.
     fn keep_closed(&self, hold: &str, session: &mut dyn Session) -> Result<()> {
-        match self.request(Verb::Close, Ok(Vec::new())).on(hold).run_on_session(session) {
+        match block_on(self.request(Verb::Close, Ok(Vec::new())).on(hold).run_on_session(session)) {
             // The same rollback has undone its `reserve`.
             Ok(_) | Err(Error::NotFound { .. }) => Ok(()),
             Err(error) => Err(error),
@@ -83,6 +86,7 @@ impl<T> Request<T> {
             reason: None,
             actor: None,
             host_rows: Vec::new(),
+            timeout: inventory.shared.database.settings.deadline,
             present,
         }
     }
@@ -129,6 +133,16 @@ impl<T> Request<T> {
         self
     }
 
+    /// Gives this request `deadline`, counted from when it is finished, in place of the
+    /// [repository's](crate::Builder::deadline).
+    pub fn deadline(mut self, deadline: Duration) -> Self {
+        match check_deadline(deadline) {
+            Ok(deadline) => self.timeout = deadline,
+            Err(error) => self.draft = Err(error),
+        }
+        self
+    }
+
     /// Has `writer` store `value` in the request's commit: both happen, once, or neither does. A
     /// request may have several values, which are written in this order. They are no part of what
     /// its key stands for, so a replay ignores them.
@@ -143,10 +157,10 @@ impl<T> Request<T> {
 
     /// Blocks until the request is committed, refused, or past its deadline.
     pub fn run(self) -> Result<T> {
-        let Parts { inventory, command, host_rows, present } = self.into_parts();
+        let Parts { inventory, command, host_rows, timeout, present } = self.into_parts();
         let command = command?;
         let _span = span(&command).entered();
-        inventory.shared.queue.submit(command, host_rows).wait().map(present)
+        inventory.shared.queue.submit(command, host_rows, timeout).wait().map(present)
     }
 
     /// Runs the request on `connection`, so that it commits with the caller's open transaction.
@@ -158,15 +172,45 @@ impl<T> Request<T> {
     /// stay locked until the transaction ends, so keep that short.
     /// [`InventoryRepository::transaction`] has an example, and does the restarting.
     pub fn run_on(self, connection: &mut impl SupportedConnection) -> Result<T> {
-        self.run_on_session(connection)
+        block_on(self.run_on_session(connection))
     }
 
-    fn run_on_session(self, session: &mut dyn Session) -> Result<T> {
-        let Parts { inventory, command, host_rows, present } = self.into_parts();
+    /// [`run_on`](Self::run_on) for a `diesel-async` connection. It takes no
+    /// [writer's](Self::with) values: insert your own rows in the same transaction.
+    ///
+    /// Dropping the future before it ends fails the open transaction, so half a request is never
+    /// committed. The connection then commits nothing more, and its pool replaces it. Only a
+    /// PostgreSQL connection with no transaction open stays fit for use.
+    ///
+    /// ```no_run
+    /// use diesel_async::AsyncConnection;
+    /// use stockroom::{Error, InventoryRepository, SupportedAsyncConnection};
+    ///
+    /// async fn sell(inventory: &InventoryRepository, conn: &mut impl SupportedAsyncConnection) -> Result<(), Error> {
+    ///     let sale = inventory.take([("ticket", 1)]).key("order-19");
+    ///     let receipt = conn.transaction(async |conn| sale.run_on_async(conn).await).await?;
+    ///     inventory.publish(&receipt.lines);
+    ///     Ok(())
+    /// }
+    /// ```
+    #[cfg(feature = "diesel-async")]
+    pub async fn run_on_async(
+        self,
+        connection: &mut impl crate::SupportedAsyncConnection,
+    ) -> Result<T> {
+        let mut session = crate::db::AsyncSession::for_write(connection)?;
+        let outcome = self.run_on_session(&mut session).await;
+        session.end_write();
+        outcome
+    }
+
+    async fn run_on_session(self, session: &mut dyn Session) -> Result<T> {
+        let Parts { inventory, command, host_rows, timeout, present } = self.into_parts();
         let command = command?;
-        let _span = span(&command).entered();
-        let (tenant, hold) = (command.tenant.clone(), command.intent.order.clone());
-        let (answer, has_closed_hold) = inventory.shared.queue.run_on(session, command, host_rows);
+        let (span, tenant, hold) =
+            (span(&command), command.tenant.clone(), command.intent.order.clone());
+        let round = inventory.shared.queue.run_on(session, command, host_rows, timeout);
+        let (answer, has_closed_hold) = round.instrument(span).await;
         if let Some(hold) = hold {
             let row = RowId::of((tenant, &hold));
             if has_closed_hold {
@@ -226,6 +270,7 @@ impl<T> Request<T> {
             inventory: self.inventory,
             command,
             host_rows: self.host_rows,
+            timeout: self.timeout,
             present: self.present,
         }
     }
@@ -236,6 +281,7 @@ struct Parts<T> {
     inventory: InventoryRepository,
     command: Result<Command>,
     host_rows: Vec<HostRow>,
+    timeout: Duration,
     present: fn(Answer) -> T,
 }
 
@@ -262,10 +308,15 @@ impl<T> IntoFuture for Request<T> {
             self.key = Some(generate_key());
         }
         let key = self.key.clone().unwrap_or_default();
-        let Parts { inventory, command, host_rows, present } = self.into_parts();
+        let Parts { inventory, command, host_rows, timeout, present } = self.into_parts();
         let reply = command.map(|command| {
             let span = span(&command);
-            inventory.shared.queue.submit(command, host_rows).into_future().instrument(span)
+            inventory
+                .shared
+                .queue
+                .submit(command, host_rows, timeout)
+                .into_future()
+                .instrument(span)
         });
         Response { key, reply, present }
     }

@@ -4,7 +4,7 @@ use super::{InventoryRepository, Request, input};
 use crate::limits::{self, MAX_ITEMS};
 use crate::model::Basis;
 use crate::rules::{Answer, Lines, Verb};
-use crate::{Count, Error, ItemKey, Location, Result, Revision, StocktakeReport};
+use crate::{Count, Error, IntoLine, ItemKey, Location, Result, Revision, StocktakeReport};
 
 /// Each verb is refused with [`Error::InvalidInput`] first, then [`Error::KeyReused`], then
 /// [`Error::NotFound`], and only then for the reasons that it names.
@@ -24,10 +24,7 @@ impl InventoryRepository {
     /// assert_eq!(inventory.create_many(seats).run()?.lines.len(), 5000);
     /// # Ok::<(), stockroom::Error>(())
     /// ```
-    pub fn create_many(
-        &self,
-        items: impl IntoIterator<Item = (impl Into<ItemKey>, i64)>,
-    ) -> Request {
+    pub fn create_many(&self, items: impl IntoIterator<Item = impl IntoLine>) -> Request {
         self.request(Verb::Create, input::levels(items, "stock"))
     }
 
@@ -52,12 +49,12 @@ impl InventoryRepository {
     /// }
     /// # Ok::<(), Error>(())
     /// ```
-    pub fn take(&self, lines: impl IntoIterator<Item = (impl Into<ItemKey>, i64)>) -> Request {
+    pub fn take(&self, lines: impl IntoIterator<Item = impl IntoLine>) -> Request {
         self.request(Verb::Take, input::order(lines))
     }
 
     /// Adds the units of a delivery.
-    pub fn restock(&self, lines: impl IntoIterator<Item = (impl Into<ItemKey>, i64)>) -> Request {
+    pub fn restock(&self, lines: impl IntoIterator<Item = impl IntoLine>) -> Request {
         self.request(Verb::Restock, input::order(lines))
     }
 
@@ -115,7 +112,7 @@ impl InventoryRepository {
     pub fn take_back(
         &self,
         order: impl AsRef<str>,
-        lines: impl IntoIterator<Item = (impl Into<ItemKey>, i64)>,
+        lines: impl IntoIterator<Item = impl IntoLine>,
     ) -> Request {
         self.request(Verb::Return, input::order(lines)).on(order)
     }

@@ -1,9 +1,9 @@
-//! What an operator does: migrate, audit, repair, sweep and purge.
+//! What an operator does: migrate, repair, sweep and purge.
 
 use super::{Change, InventoryRepository, Request, input};
-use crate::limits::{check_name, check_page_size};
+use crate::limits::check_name;
 use crate::rules::Verb;
-use crate::{Finding, ItemKey, Listing, Page, Result, storage};
+use crate::{ItemKey, Listing, Page, Result, storage};
 
 impl InventoryRepository {
     /// Creates or updates Stockroom's tables, as the diesel CLI would from the same migrations.
@@ -12,36 +12,6 @@ impl InventoryRepository {
     /// nothing pending, it only reads the table of migrations.
     pub fn migrate(&self) -> Result<()> {
         storage::migrate(&self.shared.database)
-    }
-
-    /// Compares a page of items, kits and limits with their ledgers and holds, and gives those that disagree. A page
-    /// without findings may still have a next one.
-    ///
-    /// It locks nothing, and sales that run meanwhile cause no false alarm.
-    ///
-    /// ```
-    /// # let inventory = stockroom::InventoryRepository::connect(":memory:")?;
-    /// # inventory.migrate()?;
-    /// let mut next = Some(stockroom::Listing::first(1000));
-    /// while let Some(listing) = next {
-    ///     let page = inventory.audit(&listing)?;
-    ///     for finding in page.items {
-    ///         inventory.repair([finding.item]).reason("nightly audit").run()?;
-    ///     }
-    ///     next = page.next;
-    /// }
-    /// # Ok::<(), stockroom::Error>(())
-    /// ```
-    pub fn audit(&self, listing: &Listing) -> Result<Page<Finding>> {
-        let tenant = self.tenant_name()?;
-        listing.check_without_level()?;
-        let examined = self
-            .shared
-            .database
-            .read(async |session| storage::audit::page(session, &tenant, listing).await)?;
-        let mut page = listing.page(examined, |finding| &finding.item);
-        page.items.retain(|finding| !finding.is_clean());
-        Ok(page)
     }
 
     /// Mends what an audit would find in `items`: recomputes the reserved units from the holds, and
@@ -60,7 +30,10 @@ impl InventoryRepository {
     /// up to date for those who read the table with SQL.
     pub fn sweep(&self, listing: &Listing) -> Result<Page<ItemKey>> {
         listing.check_without_level()?;
-        let Page { items, next } = self.list_states(listing)?;
+        let (tenant, shared) = (self.tenant_name()?, &self.shared);
+        let Page { items, next } = shared
+            .database
+            .read(async |it| storage::lapses::page(it, &tenant, listing, &shared.memory).await)?;
         let lapsed = items.into_iter().filter(|(_, state)| state.lapsed > 0);
         let items: Vec<_> = lapsed.map(|(name, _)| name.item).collect();
         if !items.is_empty() {
@@ -69,14 +42,14 @@ impl InventoryRepository {
         Ok(Page { items, next })
     }
 
-    /// Up to `count` names of tenants that have items, deleted or not, in order and starting after
-    /// `after`. The default tenant has no name, and is not listed.
-    pub fn tenants(&self, after: Option<&str>, count: usize) -> Result<Vec<String>> {
-        after.map_or(Ok(()), |tenant| check_name("tenant", tenant))?;
-        check_page_size(count)?;
-        self.shared.database.read(async |session| {
-            storage::items::tenants(session, after.unwrap_or_default(), count).await
-        })
+    #[cfg(feature = "testing")]
+    pub(crate) fn advance(&self, time: chrono::TimeDelta) -> Result<()> {
+        let tenant = self.tenant_name()?;
+        self.shared
+            .database
+            .write(async |it| storage::advance::advance(it, &tenant, time).await)?;
+        self.invalidate(&Change::Tenant { tenant: tenant.into() });
+        Ok(())
     }
 
     /// Removes every row of `tenant` for good, history, keys and consumers included, and gives the
@@ -87,6 +60,7 @@ impl InventoryRepository {
     /// first, and call it again if it fails part of the way.
     pub fn purge_tenant(&self, tenant: impl AsRef<str>) -> Result<usize> {
         let (tenant, database) = (tenant.as_ref(), &self.shared.database);
+        self.check_unconfined()?;
         check_name("tenant", tenant)?;
         let step = || {
             database.write(async |session| storage::purge::step(session, tenant).await).transpose()

@@ -4,9 +4,11 @@ use crate::ItemKey;
 
 /// An item whose row disagrees with its ledger or its holds.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
 pub struct Finding {
     /// The item.
+    #[cfg_attr(feature = "serde", serde(flatten))]
     pub item: ItemKey,
     /// The version at which it was examined.
     pub version: i64,

@@ -6,9 +6,11 @@ use crate::{ItemKey, KitLine};
 
 /// One change to one item, as the ledger recorded it.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
 pub struct Entry {
     /// The item.
+    #[cfg_attr(feature = "serde", serde(flatten))]
     pub item: ItemKey,
     /// The item's version after this change.
     pub version: i64,
@@ -42,6 +44,30 @@ pub struct Entry {
 }
 
 impl Entry {
+    /// One with no numbers and no names.
+    pub(crate) fn blank(item: ItemKey, kind: EntryKind, at: DateTime<Utc>) -> Self {
+        let [version, change, stock, reserved_change, reserved, backorder_limit, safety_stock] =
+            [0; 7];
+        let (key, order, reason, actor, kits) = Default::default();
+        Self {
+            item,
+            version,
+            kind,
+            change,
+            stock,
+            reserved_change,
+            reserved,
+            backorder_limit,
+            safety_stock,
+            key,
+            order,
+            kits,
+            reason,
+            actor,
+            at,
+        }
+    }
+
     /// Whether it is about stock, and not about the count of a kit or a limit.
     pub(crate) fn is_of_item(&self) -> bool {
         self.kind != EntryKind::Kit && !self.item.is_limit()
@@ -50,6 +76,11 @@ impl Entry {
 
 /// What an [`Entry`] records.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[cfg_attr(
+    feature = "serde",
+    derive(serde::Serialize, serde::Deserialize),
+    serde(rename_all = "snake_case")
+)]
 #[non_exhaustive]
 pub enum EntryKind {
     /// The item was created, or re-created.
@@ -102,6 +133,7 @@ pub enum EntryKind {
     /// A tenant was purged. This is only ever in an [`Event`](crate::Event), and has no item.
     Purge,
     /// A later version of Stockroom wrote this entry.
+    #[cfg_attr(feature = "serde", serde(other))]
     Unknown,
 }
 

@@ -7,6 +7,7 @@ use crate::{Entry, Error};
 
 /// One ledger entry, as the [feed](crate::Feed) delivers it.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
 pub struct Event {
     /// Its place in the feed.
@@ -23,14 +24,17 @@ pub struct Event {
 
 /// Events in the order of their positions. There are none if the reader has caught up.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
 #[non_exhaustive]
 pub struct EventBatch {
     /// The events. It never ends in the middle of a request.
     pub events: Vec<Event>,
     /// The position to go on from.
     pub end: Position,
+    #[cfg_attr(feature = "serde", serde(skip))]
     pub(crate) start: Position,
     /// The tenant and the name of the consumer that read it.
+    #[cfg_attr(feature = "serde", serde(skip))]
     pub(crate) consumer: Option<(SmolStr, SmolStr)>,
 }
 
@@ -83,6 +87,7 @@ impl FromStr for Position {
 
 /// A named reader of the feed.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
 pub struct Consumer {
     /// The tenant that it reads, or `None` if it reads all.

@@ -6,6 +6,7 @@ use crate::ItemKey;
 
 /// Units set aside for one buyer.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
 pub struct Hold {
     /// The key of the `reserve` that made it.
@@ -22,9 +23,11 @@ pub struct Hold {
 
 /// One item of a [`Hold`].
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
 pub struct HoldLine {
     /// The item.
+    #[cfg_attr(feature = "serde", serde(flatten))]
     pub item: ItemKey,
     /// Units still held. For a lapsed hold, the units that it lost.
     pub held: i64,
@@ -32,8 +35,9 @@ pub struct HoldLine {
     pub confirmed: i64,
 }
 
-/// One item of one hold, in a [list](crate::InventoryRepository::holds).
+/// One item of one hold, in a [list](crate::Reads::holds).
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
 pub struct HeldItem {
     /// The hold's key.
@@ -41,6 +45,7 @@ pub struct HeldItem {
     /// Its state.
     pub state: HoldState,
     /// The item with its units.
+    #[cfg_attr(feature = "serde", serde(flatten))]
     pub line: HoldLine,
     /// When the hold was made.
     pub reserved_at: DateTime<Utc>,
@@ -50,6 +55,11 @@ pub struct HeldItem {
 
 /// The state of a [`Hold`]. Confirmed and released are final.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[cfg_attr(
+    feature = "serde",
+    derive(serde::Serialize, serde::Deserialize),
+    serde(rename_all = "snake_case")
+)]
 #[non_exhaustive]
 pub enum HoldState {
     /// It keeps its units from other buyers.
@@ -90,6 +100,11 @@ impl fmt::Display for HoldState {
 
 /// What [`confirm_part`](crate::InventoryRepository::confirm_part) does with the other units.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(
+    feature = "serde",
+    derive(serde::Serialize, serde::Deserialize),
+    serde(rename_all = "snake_case")
+)]
 pub enum Rest {
     /// They stay held, for a later shipment.
     Keep,

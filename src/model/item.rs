@@ -18,6 +18,7 @@ use crate::{Location, Result, Revision};
 /// assert_ne!(key, ItemKey::from("ticket"));
 /// ```
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub struct ItemKey {
     sku: SmolStr,
     location: Option<SmolStr>,
@@ -106,9 +107,11 @@ impl fmt::Display for ItemKey {
 
 /// An item as it was at one moment. Holds that had lapsed by then are not counted.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
 pub struct Item {
     /// Its SKU and location.
+    #[cfg_attr(feature = "serde", serde(flatten))]
     pub key: ItemKey,
     /// Units on hand, held ones included. Negative while backordered.
     pub stock: i64,

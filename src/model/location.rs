@@ -5,6 +5,7 @@ use crate::limits::check_name;
 
 /// Where items are kept. Any string converts into one, and `None` into the default location.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub struct Location(pub(crate) Option<SmolStr>);
 
 impl Location {
@@ -44,6 +45,11 @@ impl From<&Location> for Location {
 
 /// How an order may be [split](crate::Request::split) when no one location has all of it on hand.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[cfg_attr(
+    feature = "serde",
+    derive(serde::Serialize, serde::Deserialize),
+    serde(rename_all = "snake_case")
+)]
 pub enum Split {
     /// A line may come from several locations.
     #[default]

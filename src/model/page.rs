@@ -8,6 +8,7 @@ use crate::{Error, HoldState, ItemKey, Location, Result};
 
 /// One step of a walk over items or entries.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
 pub struct Page<T, Next = Listing> {
     /// What this step found.
@@ -24,6 +25,7 @@ pub struct Page<T, Next = Listing> {
 /// let listing = Listing::first(50).at("berlin").after("ticket");
 /// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[must_use]
 pub struct Listing {
     pub(crate) size: usize,
@@ -110,6 +112,7 @@ impl Listing {
 /// let after_version_100 = History::oldest(20).past(100);
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[must_use]
 pub struct History {
     pub(crate) size: usize,
@@ -134,6 +137,12 @@ impl History {
         self.past = version;
         self
     }
+
+    /// Makes a page of numbered `rows`, which hold more than the page if another page follows.
+    pub(crate) fn page<T>(self, rows: Vec<(i64, T)>) -> Page<T, Self> {
+        let next = (rows.len() > self.size).then(|| self.past(rows[self.size - 1].0));
+        Page { items: rows.into_iter().take(self.size).map(|(_, row)| row).collect(), next }
+    }
 }
 
 /// Selects a page of the items of holds: by item, then by state, and then by expiry.
@@ -148,6 +157,7 @@ impl History {
 ///     .older_than(Duration::from_secs(3 * 86_400));
 /// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[must_use]
 pub struct HoldListing {
     pub(crate) items: Listing,
@@ -159,6 +169,7 @@ pub struct HoldListing {
 
 /// A place in the index of an item's holds.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub(crate) struct HoldCursor {
     pub item_id: i64,
     /// Which of the state's ranges.
@@ -187,6 +198,7 @@ impl HoldListing {
 
 /// Selects a page of the entries of all items in a span of time.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[must_use]
 pub struct Span {
     pub(crate) times: std::ops::Range<DateTime<Utc>>,
@@ -196,6 +208,7 @@ pub struct Span {
 
 /// A row of the feed, and how many of its entries are yet to come.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub(crate) struct SpanCursor {
     pub at: DateTime<Utc>,
     pub last_position: i64,

@@ -2,6 +2,7 @@ use crate::Consumer;
 
 /// What [`prune`](crate::InventoryRepository::prune) has removed.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
 pub struct Pruned {
     /// Whole orders. A request that belongs to no sale or hold, such as a restock, counts as one.

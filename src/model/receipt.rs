@@ -2,6 +2,7 @@ use crate::{Hold, ItemKey};
 
 /// What a write did.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
 pub struct Receipt {
     /// The idempotency key: the caller's, or a generated one. It names a sale or a new hold.
@@ -27,9 +28,11 @@ impl Receipt {
 
 /// What a write did to one item.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
 pub struct Line {
     /// The item.
+    #[cfg_attr(feature = "serde", serde(flatten))]
     pub item: ItemKey,
     /// The signed change of its stock.
     pub change: i64,
@@ -45,6 +48,7 @@ pub struct Line {
 
 /// How many of one [kit](crate::InventoryRepository::define_kit) a write has moved.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
 pub struct KitLine {
     /// The kit's name.

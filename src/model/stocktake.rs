@@ -76,7 +76,7 @@ impl Count {
     }
 
     /// Says that there were `units` at `time`, and keeps the movements recorded since, by the
-    /// database's [clock](crate::InventoryRepository::now). Applying it again changes nothing.
+    /// database's [clock](crate::Reads::now). Applying it again changes nothing.
     ///
     /// It is refused with [`Error::Conflict`] if a later count has changed, created or deleted the
     /// item, and with [`Error::HistoryPruned`] if pruning has reached past `time`.
@@ -98,6 +98,7 @@ impl Count {
 
 /// The outcome for each item of a stocktake. The lists are in the order of the items' keys.
 #[derive(Clone, Debug)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
 #[non_exhaustive]
 #[must_use = "some counts may have been refused"]
 pub struct StocktakeReport {
@@ -113,5 +114,6 @@ pub struct StocktakeReport {
     /// [`Backordered`](Error::Backordered), [`HistoryPruned`](Error::HistoryPruned),
     /// [`InvalidInput`](Error::InvalidInput), or [`AlreadyExists`](Error::AlreadyExists) for a kit's
     /// name.
+    #[cfg_attr(feature = "serde", serde(serialize_with = "crate::serialize::refusals"))]
     pub refused: Vec<(ItemKey, Error)>,
 }

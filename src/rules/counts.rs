@@ -8,7 +8,7 @@ use crate::model::Basis;
 use crate::{Count, Error, ItemKey, Result, Revision, Subject};
 
 /// By how many microseconds a count's time may be ahead of the database's clock.
-const CLOCK_SKEW: i64 = 2_000_000;
+const CLOCK_SKEW: i64 = 500_000;
 
 pub fn stocktake(
     state: &mut RoundState,
@@ -100,6 +100,10 @@ fn read_at(
             Error::invalid(format!("the count of item {item} has a time in the future")).into()
         );
     }
+    // Sales until that time would pass for earlier ones, and a repeat would undo them.
+    if micros > state.now().timestamp_micros() {
+        return Err(Stop::Unread(Vec::new()));
+    }
     let row = state.look(command, item)?;
     if row.is_none_or(|row| row.deleted)
         && let Some(kit) = kits::first_kit(state, command, [item].into_iter())?
@@ -126,6 +130,7 @@ pub fn report(
     state: &mut RoundState,
     command: &Command,
     recorded: &mut Recorded,
+    replayed: bool,
 ) -> Result<Vec<(ItemKey, Error)>, Stop> {
     let Verb::Stocktake { counts, invalid, .. } = &command.intent.verb else {
         return Ok(Vec::new());
@@ -133,6 +138,18 @@ pub fn report(
     let (mut refused, written) = (invalid.clone(), recorded.lines.len());
     for count @ Count { item, .. } in counts {
         if recorded.lines[..written].binary_search_by(|line| line.item.cmp(item)).is_ok() {
+            continue;
+        }
+        // It agreed with its read, whatever has happened to the item since the key's first use.
+        if let Basis::Exact(read) | Basis::AsOf(read) = count.basis
+            && replayed
+            && count.units == read.stock
+            && let Ok(slot) = state.find_row(command, item)
+            && state.item(slot).id == read.id
+        {
+            let first =
+                ItemState { stock: read.stock, version: read.version, ..state.item(slot).clone() };
+            recorded.lines.push(first.to_line(item.clone(), 0));
             continue;
         }
         match recount(state, command, count) {

@@ -92,6 +92,8 @@ pub struct Missing {
 pub struct Baseline {
     /// The item as it was read, but with the stock less the movements since that time.
     pub read: Revision,
+    /// Whether it has an entry after that time. If not, its next may still turn out to be earlier.
+    pub is_final: bool,
     /// Whether a count that was taken later has changed, created or deleted the item.
     pub is_superseded: bool,
     /// Whether some of the movements may have been pruned.

@@ -183,7 +183,7 @@ fn answer<'a>(state: &mut RoundState<'_, 'a>, command: &'a Command) -> Result<An
         }
     };
     let is_new = !replayed && !recorded.is_empty();
-    let refused = counts::report(state, command, &mut recorded)?;
+    let refused = counts::report(state, command, &mut recorded, replayed)?;
     let Recorded { lines, kits, created, .. } = recorded;
     Ok(Answer {
         refused,

@@ -93,6 +93,11 @@ impl<'c> Needs<'c> {
         })
     }
 
+    /// Whether it reads entries without a bound, which is too slow to repeat or to make others wait for.
+    pub fn scans_ledger(self) -> bool {
+        self.audit || self.counts.iter().any(|count| matches!(count.basis, Basis::Time(_)))
+    }
+
     /// Whether the rules pick its rows. They then ask for what they need to read and to lock.
     pub fn chooses(self) -> bool {
         self.options.is_some_and(|it| it.candidates.is_some() || it.terms.sourcing.is_some())
@@ -134,7 +139,7 @@ impl<'c> Needs<'c> {
                 (lines, candidates) = (count.unwrap_or(list.ends[0]), list.lines.len() * locations);
             }
         }
-        let least = if self.audit || candidates > MANY_CANDIDATES { BULK_COST } else { 1 };
+        let least = if self.scans_ledger() || candidates > MANY_CANDIDATES { BULK_COST } else { 1 };
         lines.max(hold_lines).max(least)
     }
 }

@@ -15,8 +15,8 @@ pub type Moment = (TenantItem, i64);
 
 /// The baselines of those of `moments` that have a row. No item may be there twice.
 ///
-/// It takes no lock, since later movements do not change a baseline. It reads only the entries
-/// after each time.
+/// It takes no lock, since later movements do not change a final baseline. It reads only the
+/// entries after each time.
 pub(super) async fn read(
     session: &mut dyn Session,
     moments: &[Moment],
@@ -33,12 +33,12 @@ pub(super) async fn read(
             Revision { id: row.int()?, version: row.int()?, stock: row.int()? },
         );
         let first = row.nullable_int()?.unwrap_or(0) + 1;
-        moved.extend((first <= read.version).then_some(Run {
-            item_id: read.id,
-            first,
-            last: read.version,
-        }));
-        found.insert(read.id, (moment, Baseline { read, is_superseded: false, is_pruned: false }));
+        let is_final = first <= read.version;
+        moved.extend(is_final.then_some(Run { item_id: read.id, first, last: read.version }));
+        found.insert(
+            read.id,
+            (moment, Baseline { read, is_final, is_superseded: false, is_pruned: false }),
+        );
         Ok(())
     };
     let rows: Vec<Values<5>> = rows.collect();

@@ -12,6 +12,9 @@ use crate::{HeldItem, HoldLine, HoldListing, HoldState, ItemKey, Listing, Page};
 /// too young.
 const MOST_SKIPPED: usize = 5000;
 
+/// What a query counts as whose first hold is left out.
+const QUERY_COST: usize = 25;
+
 /// The holds of one item that have one stored state, and an expiry that meets a condition.
 struct Range {
     state: HoldState,
@@ -27,7 +30,8 @@ fn ranges(state: Option<HoldState>) -> Vec<Range> {
     match state {
         None => vec![open(Open, ">"), whole(Allocated)],
         Some(Open) => vec![open(Open, ">")],
-        Some(Lapsed) => vec![whole(Lapsed), open(Lapsed, "<=")],
+        // A lapse that is recorded meanwhile moves ahead of the cursor.
+        Some(Lapsed) => vec![open(Lapsed, "<="), whole(Lapsed)],
         Some(state) => vec![whole(state)],
     }
 }
@@ -53,7 +57,7 @@ pub async fn page(
 ) -> Result<Page<HeldItem, HoldListing>, Fault> {
     let (ranges, now) = (ranges(listing.state), items::now(session).await?);
     let oldest = TimeDelta::from_std(listing.age).ok().and_then(|age| now.checked_sub_signed(age));
-    let items = next_items(session, tenant, &listing.items, &ranges).await?;
+    let items = next_items(session, tenant, &listing.items, &ranges, now).await?;
     let (mut found, mut next, mut skipped) = (Vec::new(), listing.clone(), 0);
     for item in items.iter().take(MOST_SKIPPED) {
         let begun = listing.within.as_ref().filter(|it| it.item_id == item.id);
@@ -68,7 +72,7 @@ pub async fn page(
                 let holds =
                     read_range(session, (tenant, item), range, after.as_ref(), now, limit).await?;
                 let is_last = holds.len() < limit;
-                for hold in holds {
+                for (place, hold) in holds.into_iter().enumerate() {
                     let (item_id, expires_at, held) = (item.id, hold.expires_at, hold.line.held);
                     after = Some(HoldCursor {
                         item_id,
@@ -87,9 +91,9 @@ pub async fn page(
                     if is_listed {
                         found.push(hold)
                     } else {
-                        skipped += 1
+                        skipped += if place == 0 { QUERY_COST } else { 1 }
                     }
-                    if found.len() == listing.items.size || skipped == MOST_SKIPPED {
+                    if found.len() == listing.items.size || skipped >= MOST_SKIPPED {
                         return Ok(Page {
                             items: found,
                             next: Some(HoldListing { within: after, ..next }),
@@ -112,12 +116,13 @@ async fn next_items(
     tenant: &str,
     listing: &Listing,
     ranges: &[Range],
+    now: DateTime<Utc>,
 ) -> Result<Vec<Item>, Fault> {
     let (dialect, listing) = (session.dialect(), Listing { size: MOST_SKIPPED, ..listing.clone() });
     let probe = |range: &Range| {
-        let (index, stored) = (dialect.force_index("stockroom_holds_expiry"), range.stored);
+        let (index, condition) = (dialect.force_index("stockroom_holds_expiry"), range.condition());
         format!(
-            "(SELECT h.held FROM stockroom_holds h {index} WHERE h.item_id = i.id AND h.state = '{stored}' ORDER BY h.expires_at LIMIT 1)"
+            "(SELECT h.held FROM stockroom_holds h {index} WHERE h.item_id = i.id AND {condition} ORDER BY h.expires_at LIMIT 1)"
         )
     };
     let end = items::prefix_end(&listing);
@@ -128,6 +133,7 @@ async fn next_items(
         dialect.force_index("stockroom_items_name"),
         select.sql
     );
+    select.values.splice(..0, ranges.iter().filter_map(|range| range.expiry.map(|_| now.into())));
     let read = |row: &mut dyn Row| {
         let (id, key) = (row.int()?, read_key(row)?);
         let has_holds = ranges.iter().map(|_| Ok(row.nullable_int()?.is_some()));

@@ -5,10 +5,10 @@ use foldhash::HashMap;
 
 use super::Memory;
 use super::items::{self, Found, NAME, STATE, read_found, read_state};
-use crate::Listing;
 use crate::db::batch::{self, Lookup, Values};
 use crate::db::{Dialect, Fault, Lock, Row, Session, Statement, Value};
 use crate::rules::{ItemState, TenantItem};
+use crate::{Listing, Page};
 
 /// An item of up to this version has few holds, so its own query can add them up. For the others
 /// the bounds must be parameters: MySQL would visit every hold, and memory could not help.
@@ -128,13 +128,13 @@ pub async fn at_all_locations(
     count_the_rest(session, rows, memory).await
 }
 
-/// A page of the items that exist, and one more.
+/// A page of the items that exist.
 pub async fn page(
     session: &mut dyn Session,
     tenant: &str,
     listing: &Listing,
     memory: &Memory,
-) -> Result<Vec<Found>, Fault> {
+) -> Result<Page<Found>, Fault> {
     let dialect = session.dialect();
     let (columns, index) = (counted_columns(dialect), dialect.force_index("stockroom_items_name"));
     let end = items::prefix_end(listing);
@@ -146,7 +146,11 @@ pub async fn page(
         page.sql
     );
     let rows = session.collect(&page, read_counted).await?;
-    count_the_rest(session, rows, memory).await
+    let mut page =
+        listing.page(count_the_rest(session, rows, memory).await?, |(name, _)| &name.item);
+    // An item with holds is read a second time, and may have gone meanwhile.
+    page.items.retain(|(_, state)| !state.deleted);
+    Ok(page)
 }
 
 /// Until an item's version changes, only the lapses since its last read need adding.

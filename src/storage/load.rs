@@ -4,12 +4,13 @@
 //! must agree with their items' versions. Keys and returns come after the items: read before them,
 //! the key of the order that took the last unit could be missed, and its repeat told "sold out".
 
+use super::baselines::Moment;
 use super::holds::Holds;
 use super::items::{self, Found};
 use super::view::without;
 use super::{View, audit, lapses, ledger, probe};
 use crate::HoldState;
-use crate::db::{Dialect, Fault, Lock, RowId, Scope};
+use crate::db::{Dialect, Fault, FaultKind, Lock, RowId, Scope};
 use crate::rules::{Facts, HoldNeed, HoldRecord, Missing, Needs, TenantItem, TenantKey};
 
 /// How often to start again when an order turns out to have more rows than those that we locked.
@@ -73,12 +74,7 @@ impl<'l> Loader<'l> {
             has_old_keys: false,
             facts,
         };
-        for needs in needs {
-            let moments = Vec::from_iter(needs.baselines());
-            if !moments.is_empty() {
-                loader.facts.baselines.extend(loader.view.baselines(&moments).await?);
-            }
-        }
+        loader.read_baselines(|_, _| true).await?;
         loader.guess_sales().await?;
         loader.load().await?;
         let skus = needs.iter().filter(|needs| needs.all_locations).flat_map(|needs| needs.items());
@@ -209,10 +205,40 @@ impl<'l> Loader<'l> {
                 let names = distinct(names.into_iter().chain(self.optional.iter().cloned()));
                 read_the_rest(view, needs, &names, &mut facts).await?;
                 self.keep(facts, names);
-                return Ok(());
+                return self.renew_baselines().await;
             }
         }
         Err(Fault::conflict())
+    }
+
+    async fn read_baselines(
+        &mut self,
+        is_wanted: fn(&Facts, &Moment) -> bool,
+    ) -> Result<(), Fault> {
+        for needs in self.needs {
+            let moments = Vec::from_iter(needs.baselines().filter(|it| is_wanted(&self.facts, it)));
+            if !moments.is_empty() {
+                self.facts.baselines.extend(self.view.baselines(&moments).await?);
+            }
+        }
+        Ok(())
+    }
+
+    /// A sale that was recorded before a count's time may have committed while we waited for its row.
+    async fn renew_baselines(&mut self) -> Result<(), Fault> {
+        fn is_behind(facts: &Facts, moment: &Moment) -> bool {
+            let read = facts.baselines.get(moment).zip(facts.items.get(&moment.0));
+            read.is_some_and(|(baseline, row)| {
+                !baseline.is_final && baseline.read.version < row.version
+            })
+        }
+        self.read_baselines(is_behind).await?;
+        match self.facts.baselines.keys().any(|moment| is_behind(&self.facts, moment)) {
+            true => {
+                Err(Fault::new(FaultKind::Restart, "the snapshot is older than a counted item"))
+            }
+            false => Ok(()),
+        }
     }
 
     /// Replaces the facts by those read for `names`, and keeps what was read without locks.
@@ -263,7 +289,7 @@ impl<'l> Loader<'l> {
             found.iter_mut().for_each(|(_, row)| row.read_at = now);
             facts.now = now;
             if plan.keys {
-                view.check_not_lagging(&found)?;
+                view.check_not_lagging(&found).await?;
             }
             view.count_lapses(&mut found).await?;
             found
@@ -385,7 +411,7 @@ async fn read_the_rest(
 
     let creates_and_holds =
         needs.iter().any(|it| it.creates) && needs.iter().any(|it| it.hold != HoldNeed::No);
-    let has_times = needs.iter().any(|it| it.baselines().next().is_some());
+    let has_times = needs.iter().any(|it| it.scans_ledger());
     if (creates_and_holds || has_times) && facts.items.is_empty() {
         facts.now = items::now(view.session).await?;
     }

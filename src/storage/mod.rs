@@ -2,6 +2,8 @@
 //!
 //! Each table has a file. Nothing here knows what a verb means.
 
+#[cfg(feature = "testing")]
+pub mod advance;
 mod apply;
 pub mod audit;
 mod baselines;

@@ -5,6 +5,8 @@
 //! connection, what the transaction has written is read on its own, and only rows that exist are
 //! locked. Locking reads are the last resort, when the pool has no connection to spare.
 
+use std::sync::Arc;
+
 use foldhash::HashMap;
 
 use super::baselines::{self, Moment};
@@ -12,15 +14,15 @@ use super::holds::{self, Holds};
 use super::items::{self, Found};
 use super::returns::{self, OrderLine};
 use super::{Memory, lapses, ledger, probe};
-use crate::db::{Database, Dialect, Fault, FaultKind, Lock, Scope, Session};
+use crate::db::{Database, Dialect, Fault, FaultKind, Job, Lock, Scope, Session, SqlFuture};
 use crate::rules::{Baseline, ItemState, KeyRecord, TenantItem, TenantKey};
 
 pub struct View<'v> {
     pub session: &'v mut dyn Session,
     /// `None` outside a transaction.
     pub scope: Option<Scope>,
-    pub database: &'v Database,
-    pub memory: &'v Memory,
+    pub database: &'v Arc<Database>,
+    pub memory: &'v Arc<Memory>,
 }
 
 impl View<'_> {
@@ -30,8 +32,18 @@ impl View<'_> {
     }
 
     /// Runs `read` on a second connection. Gives `None` if that cannot be done.
-    fn committed<T>(&self, read: impl AsyncFn(&mut dyn Session) -> Result<T, Fault>) -> Option<T> {
-        self.database.read_beside(self.session, read)
+    async fn committed<A: Send + Sync + 'static, T: Send + 'static>(
+        &mut self,
+        arguments: A,
+        read: for<'a> fn(&'a mut dyn Session, &'a A) -> SqlFuture<'a, T>,
+    ) -> Option<T> {
+        let mut second = self.database.beside(self.session)?;
+        second.read(Job::new(arguments, read)).await.ok()
+    }
+
+    async fn committed_holds(&mut self, orders: &[TenantKey]) -> Option<Holds> {
+        self.committed(orders.to_vec(), |it, orders| Box::pin(holds::read(it, orders, Lock::None)))
+            .await
     }
 
     /// Locks the rows of `names`, which are sorted.
@@ -59,7 +71,8 @@ impl View<'_> {
             return Ok(found);
         }
         let mut existing = match self
-            .committed(async |other| items::rows(other, &missing, Lock::None).await)
+            .committed(missing.clone(), |it, names| Box::pin(items::rows(it, names, Lock::None)))
+            .await
         {
             Some(rows) => rows,
             None => return Ok([found, items::rows(self.session, &missing, lock).await?].concat()),
@@ -87,7 +100,13 @@ impl View<'_> {
         {
             return Ok(rows);
         }
-        match self.committed(async |other| read_unlocked(other, names, skus, memory).await) {
+        match self
+            .committed(
+                (names.to_vec(), skus.to_vec(), memory.clone()),
+                |it, (names, skus, memory)| Box::pin(read_unlocked(it, names, skus, memory)),
+            )
+            .await
+        {
             Some(committed) => rows.extend(committed),
             None => {
                 let mut locked = self.lock(names, Lock::Wait).await?;
@@ -108,9 +127,12 @@ impl View<'_> {
         let mut found = baselines::read(self.session, moments).await?;
         if self.may_be_stale() && !moments.is_empty() {
             found.extend(
-                self.committed(async |other| baselines::read(other, moments).await)
-                    .into_iter()
-                    .flatten(),
+                self.committed(moments.to_vec(), |it, moments| {
+                    Box::pin(baselines::read(it, moments))
+                })
+                .await
+                .into_iter()
+                .flatten(),
             );
             found.sort_by_key(|(_, it)| (it.read.id, it.read.version));
         }
@@ -118,7 +140,7 @@ impl View<'_> {
     }
 
     /// Fails if a Galera node that lags has given us old rows. Asking makes it catch up.
-    pub(super) fn check_not_lagging(&self, locked: &[Found]) -> Result<(), Fault> {
+    pub(super) async fn check_not_lagging(&mut self, locked: &[Found]) -> Result<(), Fault> {
         if !self.may_be_stale() || !self.database.pool.is_galera() || locked.is_empty() {
             return Ok(());
         }
@@ -127,7 +149,8 @@ impl View<'_> {
         let mut names: Vec<_> = locked.iter().map(|(name, _)| name.clone()).collect();
         names.sort_unstable();
         let is_current = match self
-            .committed(async |other| items::rows(other, &names, Lock::None).await)
+            .committed(names, |it, names| Box::pin(items::rows(it, names, Lock::None)))
+            .await
         {
             Some(rows) => rows.iter().all(|(name, row)| versions.get(name) >= Some(&row.version)),
             // A transaction of ours has caught up at its start.
@@ -146,7 +169,8 @@ impl View<'_> {
             return lapses::count(self.session, &mut states, Lock::None).await;
         }
         let copies: Vec<ItemState> = states.iter().map(|state| (*state).clone()).collect();
-        let Some(committed) = self.committed(async |other| counted(other, copies.clone()).await)
+        let Some(committed) =
+            self.committed(copies, |it, copies| Box::pin(counted(it, copies.clone()))).await
         else {
             return lapses::count(self.session, &mut states, Lock::Latest).await;
         };
@@ -174,7 +198,12 @@ impl View<'_> {
         let mut records = ledger::records(self.session, keys, Lock::None).await?;
         if self.may_be_stale() && records.len() < keys.len() {
             records.extend(
-                match self.committed(async |other| ledger::records(other, keys, Lock::None).await) {
+                match self
+                    .committed(keys.to_vec(), |it, keys| {
+                        Box::pin(ledger::records(it, keys, Lock::None))
+                    })
+                    .await
+                {
                     Some(committed) => committed,
                     None => ledger::records(self.session, keys, Lock::Latest).await?,
                 },
@@ -195,7 +224,12 @@ impl View<'_> {
         let mut returns = returns::read(self.session, lines, Lock::None).await?;
         if self.may_be_stale() {
             returns.extend(
-                match self.committed(async |other| returns::read(other, lines, Lock::None).await) {
+                match self
+                    .committed(lines.to_vec(), |it, lines| {
+                        Box::pin(returns::read(it, lines, Lock::None))
+                    })
+                    .await
+                {
                     Some(committed) => committed,
                     None => returns::read(self.session, lines, Lock::Latest).await?,
                 },
@@ -209,7 +243,7 @@ impl View<'_> {
     pub(super) async fn guess_holds(&mut self, orders: &[TenantKey]) -> Result<Holds, Fault> {
         // Our first plain read would fix the snapshot, which is best left until we have the rows.
         let committed = match self.may_be_stale() && !orders.is_empty() {
-            true => self.committed(async |other| holds::read(other, orders, Lock::None).await),
+            true => self.committed_holds(orders).await,
             false => None,
         };
         match committed {
@@ -222,9 +256,7 @@ impl View<'_> {
         if !self.may_be_stale() || orders.is_empty() {
             return holds::read(self.session, orders, Lock::None).await;
         }
-        let Some(committed) =
-            self.committed(async |other| holds::read(other, orders, Lock::None).await)
-        else {
+        let Some(committed) = self.committed_holds(orders).await else {
             return holds::read(self.session, orders, Lock::Wait).await;
         };
         let mut rows = Vec::new();

@@ -1,6 +1,7 @@
 //! One try at a request: its reads and its write, in whatever transaction they need.
 
 use std::any::type_name;
+use std::sync::Arc;
 use std::time::Instant;
 
 use super::declaration::Cast;
@@ -8,7 +9,7 @@ use super::sql::Write;
 use super::verbs::{Answer, Verb, VerbError};
 use super::{ConnectionFor, Versioned};
 use crate::db::{
-    Database, Dialect, Fault, FaultKind, Guard, Lease, Lock, Scope, Session, Wait, block_on,
+    Database, Dialect, Fault, FaultKind, Guard, Job, Lease, Lock, Scope, Session, Wait, block_on,
 };
 use crate::telemetry;
 
@@ -83,7 +84,7 @@ impl Uncommitted {
 pub struct Attempt<'c, T> {
     pub connection: Connection<'c, T>,
     pub uncommitted: &'c mut Uncommitted,
-    pub database: &'c Database,
+    pub database: &'c Arc<Database>,
     pub deadline: Instant,
 }
 
@@ -200,11 +201,12 @@ impl<T: Versioned> Attempt<'_, T> {
             let guard =
                 block_on(Guard::begin(&self.database.pool, session, Wait::Until(self.deadline)))?;
             self.uncommitted.guard = Some((guard, began));
-            if self.is_in_hosts() && self.database.pool.is_galera() {
+            if self.is_in_hosts()
+                && self.database.pool.is_galera()
+                && let Some(mut second) = self.database.beside(self.connection.session())
+            {
                 // Only the start of a transaction makes a node catch up with its cluster.
-                self.database.read_beside(self.connection.session(), async |other| {
-                    other.script("SELECT 1").await
-                });
+                let _ = block_on(second.read(Job::new((), |it, ()| it.script("SELECT 1"))));
             }
         }
         Ok(())

@@ -105,7 +105,7 @@ impl<T: Versioned, V: Verb<T>> Request<T, V> {
         deadline: Instant,
     ) -> Result<Answer<T, V>, Fault> {
         let (database, SharedTransaction { lease, uncommitted, .. }) =
-            (&*self.tables.database, shared);
+            (&self.tables.database, shared);
         let Some(cast) = T::CASTS.iter().find(|cast| cast(lease.as_any()).is_some()) else {
             return Ok(Err(Error::ConnectionMismatch {
                 expected: database.pool.connection_type.1,

@@ -53,7 +53,7 @@ impl<T: Versioned, V: Verb<T>> Request<T, V> {
 
     fn on_connection(&mut self, connection: &mut dyn ConnectionFor<T>) -> Answer<T, V> {
         let (tables, session) = (self.tables.clone(), connection.session());
-        let database = &*tables.database;
+        let database = &tables.database;
         database.pool.check_dialect(session)?;
         let is_in_hosts = session.in_transaction().map_err(|fault| fault.into_error(None))?;
         let rows = Vec::from_iter(V::WRITES.then(|| self.row()));

@@ -109,7 +109,10 @@ fn a_wrong_value_is_named_by_its_line_and_nothing_is_written(shop: Shop) {
         (b"caf\xe9,1", "not UTF-8"),
         (b"pen,1,200,x", "more cells than the header"),
         (b"4.00638E+12,1", "a spreadsheet has rounded"),
+        (b"pen,1,200,", "more cells than the header"),
         (b"pen,1,\"12 inch", "never closed"),
+        (b"pen,1,\"big\r\nink,2,\"small\"", "never closed"),
+        (b"pen,1,\"big\r\nink,2,\"small", "never closed"),
     ] {
         save(
             &shop,

@@ -108,7 +108,7 @@ fn a_renewal_needs_its_units_and_its_limit() {
         refused!(renew(), Error::LimitReached { .. });
         shop.take_back("own", [("mug", 1)]).run().unwrap();
         assert_eq!(renew().unwrap().hold.unwrap().state, HoldState::Open);
-        assert_eq!((mugs(shop), shop.limit_count("ann").unwrap()), ([3, 2, 0, 1], 2));
+        assert_eq!((mugs(shop), shop.read().limit_count("ann").run().unwrap()), ([3, 2, 0, 1], 2));
     });
 }
 

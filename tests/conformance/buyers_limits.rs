@@ -12,7 +12,7 @@ fn a_limit_counts_across_items_carts_and_sales() {
     in_every_way(&[("A", 50), ("B", 50)], |database, shop, way| {
         let run = |request: &dyn Fn() -> stockroom::Request| way.finish(database, request);
         let buy = |units, key| run(&|| shop.take([("A", units)]).limit("ann", 6).key(key));
-        let count = || shop.limit_count("ann").unwrap();
+        let count = || shop.read().limit_count("ann").run().unwrap();
         run(&|| shop.reserve([("A", 1), ("B", 2)], HOUR).limit("ann", 6).key("cart")).unwrap();
         assert_eq!([buy(2, "sale"), buy(2, "sale")].map(|it| it.unwrap().lines.len()), [1, 1]);
         refused!(buy(2, "more"), Error::LimitReached { left: 1, most: 6, wanted: 2, .. });
@@ -33,7 +33,7 @@ fn a_lapse_frees_units_and_a_late_payment_is_checked_again() {
             way.finish(database, || shop.reserve([("A", 2)], HOUR).limit("ann", 3).key(cart))
                 .unwrap();
             database.pass(HOUR * 2);
-            assert_eq!(shop.limit_count("ann").unwrap(), 0);
+            assert_eq!(shop.read().limit_count("ann").run().unwrap(), 0);
         }
         let pay = |cart| way.finish(database, || shop.confirm_or_take(cart));
         pay("first").unwrap();
@@ -52,7 +52,7 @@ fn a_kit_is_one_unit_until_all_its_parts_are_back() {
         [("parking", 1, 3), ("ticket", 1, 2), ("family", 1, 1), ("ticket", 3, 1), ("ticket", 1, 0)]
     {
         shop.take_back("sale", [(name, units)]).run().unwrap();
-        assert_eq!(shop.limit_count("ann").unwrap(), count, "after {units} {name}");
+        assert_eq!(shop.read().limit_count("ann").run().unwrap(), count, "after {units} {name}");
     }
 }
 
@@ -87,7 +87,7 @@ fn only_the_host_lifts_a_limit() {
     shop.remove_limit("ann").run().unwrap();
     buy("new").unwrap();
     shop.take_back("old", [("A", 2)]).run().unwrap();
-    assert_eq!(shop.limit_count("ann").unwrap(), 2);
+    assert_eq!(shop.read().limit_count("ann").run().unwrap(), 2);
 
     shop.take_back("new", [("A", 2)]).run().unwrap();
     shop.reserve([("A", 1)], HOUR).limit("ann", 2).key("cart").run().unwrap();
@@ -110,7 +110,7 @@ fn the_audit_checks_the_counts() {
     let finding = shop.audit(&next).unwrap().items.remove(0);
     assert_eq!((finding.item.limit(), finding.held), (Some("bob"), 2));
     shop.repair([finding.item]).run().unwrap();
-    assert_eq!(shop.limit_count("bob").unwrap(), 2);
+    assert_eq!(shop.read().limit_count("bob").run().unwrap(), 2);
 }
 
 #[test]
@@ -124,5 +124,5 @@ fn a_kit_that_is_confirmed_by_its_parts_counts_once() {
     shop.take_back("ann", [("parking", 1)]).run().unwrap();
     shop.confirm("ann").run().unwrap();
     shop.confirm_part("bob", [("ticket", 4)], Rest::Release).run().unwrap();
-    assert_eq!(["ann", "bob"].map(|buyer| shop.limit_count(buyer).unwrap()), [1, 1]);
+    assert_eq!(["ann", "bob"].map(|buyer| shop.read().limit_count(buyer).run().unwrap()), [1, 1]);
 }

@@ -121,5 +121,5 @@ fn an_old_snapshot_causes_no_false_refusal_and_passes_no_limit() {
         matches!(limited, Err(Error::LimitReached { .. } | Error::RestartTransaction { .. })),
         "{limited:?}"
     );
-    assert_eq!(shop.limit_count("ann").unwrap(), 2);
+    assert_eq!(shop.read().limit_count("ann").run().unwrap(), 2);
 }

@@ -28,7 +28,7 @@ fn sell(shop: &InventoryRepository, units: i64) {
 fn the_movements_since_are_kept_however_often_it_is_applied() {
     in_every_way(&[("mug", 20)], |database, shop, way| {
         sell(shop, 1);
-        let exported = shop.now().unwrap();
+        let exported = shop.read().now().run().unwrap();
         sell(shop, 4);
         shop.restock([("mug", 1)]).run().unwrap();
         let apply = || {
@@ -45,13 +45,13 @@ fn the_movements_since_are_kept_however_often_it_is_applied() {
 #[test]
 fn counts_are_ordered_by_when_they_were_taken() {
     let shop = Shop::with(&[("mug", 20)]);
-    let times = [1, 2, 3].map(|units| (shop.now().unwrap(), sell(&shop, units)).0);
+    let times = [1, 2, 3].map(|units| (shop.read().now().run().unwrap(), sell(&shop, units)).0);
     assert_eq!(count(&shop, 30, times[0]).unwrap(), 24);
     // The first count's correction is no movement.
     assert_eq!(count(&shop, 10, times[2]).unwrap(), 7);
     refused!(count(&shop, 50, times[1]), Error::Conflict { .. });
 
-    let before_the_form = shop.now().unwrap();
+    let before_the_form = shop.read().now().run().unwrap();
     shop.stocktake("mug", 6, shop.item("mug").unwrap().unwrap().revision).run().unwrap();
     refused!(count(&shop, 50, before_the_form), Error::Conflict { .. });
     refused!(count(&shop, 50, before_the_form + TimeDelta::hours(1)), Error::InvalidInput { .. });
@@ -61,9 +61,9 @@ fn counts_are_ordered_by_when_they_were_taken() {
 #[test]
 fn a_count_needs_the_history_since_its_time() {
     let shop = Shop::with(&[("mug", 20)]);
-    let exported = shop.now().unwrap();
+    let exported = shop.read().now().run().unwrap();
     sell(&shop, 4);
-    let later = shop.now().unwrap();
+    let later = shop.read().now().run().unwrap();
     shop.prune(later + TimeDelta::seconds(1)).unwrap();
     refused!(count(&shop, 20, exported), Error::HistoryPruned { .. });
     sell(&shop, 1);
@@ -74,7 +74,7 @@ fn a_count_needs_the_history_since_its_time() {
 fn a_missing_item_is_created_as_of_that_time() {
     let shop = Shop::with(&[("pen", 1)]);
     shop.define_kit("set", [("pen", 2)]).run().unwrap();
-    let exported = shop.now().unwrap() - TimeDelta::hours(1);
+    let exported = shop.read().now().run().unwrap() - TimeDelta::hours(1);
     let counts = || {
         [
             Count::at_time("cup", 1, exported),
@@ -99,13 +99,14 @@ fn a_missing_item_is_created_as_of_that_time() {
     assert_eq!(count(&shop, 9, exported).unwrap(), 7);
     shop.delete("mug").run().unwrap();
     refused!(count(&shop, 9, exported), Error::Conflict { .. });
-    assert_eq!(count(&shop, 3, shop.now().unwrap()).unwrap(), 3);
+    assert_eq!(count(&shop, 3, shop.read().now().run().unwrap()).unwrap(), 3);
 }
 
 #[test]
 fn counts_that_agree_write_nothing() {
     let shop = Shop::with(&[("mug", 20), ("pen", 5)]);
-    let (now, pen) = (shop.now().unwrap(), shop.item("pen").unwrap().unwrap().revision);
+    let (now, pen) =
+        (shop.read().now().run().unwrap(), shop.item("pen").unwrap().unwrap().revision);
     let report = shop
         .stocktake_many([Count::at_time("mug", 20, now), Count::as_of("pen", 5, pen)])
         .run()
@@ -120,7 +121,7 @@ fn counts_that_agree_write_nothing() {
 #[test]
 fn the_same_count_from_everywhere_at_once_is_applied_once() {
     let shop = Shop::with(&[("mug", 500)]);
-    let (exported, instances) = (shop.now().unwrap(), shop.instances(3));
+    let (exported, instances) = (shop.read().now().run().unwrap(), shop.instances(3));
     race(6, |thread| {
         let shop = &instances[thread % 3];
         let request = || shop.stocktake_many([Count::at_time("mug", 400, exported)]).into_future();
@@ -136,7 +137,7 @@ fn the_same_count_from_everywhere_at_once_is_applied_once() {
 #[test]
 fn a_count_in_a_transaction_sees_what_was_counted_since_its_start() {
     let shop = Shop::with(&[("mug", 20)]);
-    let exported = shop.now().unwrap();
+    let exported = shop.read().now().run().unwrap();
     let report = shop.connection().transaction(|conn: &mut Conn| {
         // A SQLite transaction that has read cannot write after another.
         if crate::BACKEND != crate::support::Backend::Sqlite {
@@ -147,4 +148,41 @@ fn a_count_in_a_transaction_sees_what_was_counted_since_its_start() {
         shop.stocktake_many([Count::at_time("mug", 10, exported)]).run_on(conn)
     });
     assert_eq!(stock(report).unwrap(), 9);
+}
+
+#[test]
+fn a_sale_from_before_its_time_that_commits_while_it_waits_is_no_movement() {
+    let shop = Shop::with(&[("mug", 40)]);
+    let (counting, exported) = shop
+        .connection()
+        .transaction(|conn: &mut Conn| {
+            shop.take([("mug", 5)]).run_on(conn)?;
+            let exported = shop.read().now().run_on(conn)?;
+            let counting = shop.stocktake_many([Count::at_time("mug", 35, exported)]).into_future();
+            std::thread::sleep(std::time::Duration::from_millis(200));
+            Ok::<_, Error>((counting, exported))
+        })
+        .unwrap();
+    assert_eq!(stock(block_on(counting)).unwrap(), 35);
+    assert_eq!((count(&shop, 35, exported).unwrap(), shop.version("mug")), (35, 2));
+}
+
+#[test]
+fn a_count_from_a_clock_that_is_ahead_undoes_no_later_sale() {
+    let shop = Shop::with(&[("mug", 40)]);
+    let exported = shop.read().now().run().unwrap() + TimeDelta::milliseconds(200);
+    assert_eq!(count(&shop, 38, exported).unwrap(), 38);
+    sell(&shop, 5);
+    assert_eq!(count(&shop, 38, exported).unwrap(), 33);
+}
+
+#[test]
+fn a_replay_still_has_the_counts_that_agreed() {
+    let shop = Shop::with(&[("mug", 20), ("pen", 5)]);
+    let counts = [("mug", 19), ("pen", 5)]
+        .map(|(sku, units)| Count::exact(sku, units, shop.item(sku).unwrap().unwrap().revision));
+    let apply = || shop.stocktake_many(counts.clone()).key("shelf").run().unwrap();
+    let first = apply();
+    shop.take([("pen", 1)]).run().unwrap();
+    assert_eq!(apply().counted, first.counted);
 }

@@ -35,7 +35,14 @@ pub fn titles(events: &[Event]) -> Vec<String> {
 }
 
 fn lags(inventory: &InventoryRepository) -> Vec<(Option<String>, String, i64)> {
-    inventory.consumers().unwrap().into_iter().map(|it| (it.tenant, it.name, it.lag)).collect()
+    inventory
+        .read()
+        .consumers()
+        .run()
+        .unwrap()
+        .into_iter()
+        .map(|it| (it.tenant, it.name, it.lag))
+        .collect()
 }
 
 #[test]
@@ -175,7 +182,7 @@ fn workers_with_one_name_commit_each_event_once_and_in_order_during_a_sale() {
 #[test]
 fn a_live_page_reads_from_now_and_waits() {
     let shop = Shop::with(&[("A", 10)]);
-    let (now, page) = (shop.feed_end().unwrap(), shop.instance());
+    let (now, page) = (shop.read().feed_end().run().unwrap(), shop.instance());
     let read = || page.events_after(now.to_string().parse().unwrap(), 10);
     let nothing = read().wait(Duration::from_millis(30)).run().unwrap();
     assert_eq!((nothing.events, nothing.end), (vec![], now));
@@ -255,7 +262,7 @@ fn a_purged_tenant_is_an_event() {
 #[test]
 fn a_position_that_a_failover_has_lost_is_an_error_even_once_it_is_given_out_again() {
     let shop = Shop::with(&[("A", 10)]);
-    let (feed, survivor) = (shop.feed("mailer"), shop.feed_end().unwrap());
+    let (feed, survivor) = (shop.feed("mailer"), shop.read().feed_end().run().unwrap());
     shop.take([("A", 1)]).run().unwrap();
     let batch = feed.next(10).run().unwrap();
     // The standby never got the sale.
@@ -304,7 +311,7 @@ fn a_pool_of_one_serves_the_feed() {
     shop.reserve([("A", 1)], HOUR).run().unwrap();
     shop.pass(HOUR);
     let feed = shop.feed("mailer");
-    shop.feed_end().unwrap();
+    shop.read().feed_end().run().unwrap();
     let first = shop.transaction(|conn: &mut Conn| {
         let batch = feed.next(10).run_on(conn)?;
         feed.acknowledge(&batch).run_on(conn).map(|()| batch.events)

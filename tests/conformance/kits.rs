@@ -70,7 +70,7 @@ fn a_kit_whose_parts_are_confirmed_by_name_closes_its_hold() {
         [ship("ticket"), ship("parking")].map(|it| it.hold.unwrap().state),
         [HoldState::Open, HoldState::Confirmed]
     );
-    assert_eq!(shop.limit_count("ann").unwrap(), 1);
+    assert_eq!(shop.read().limit_count("ann").run().unwrap(), 1);
 }
 
 #[test]

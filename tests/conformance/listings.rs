@@ -55,8 +55,10 @@ fn holds_are_listed_by_item_location_state_and_age() {
 
     for size in [1, 2, 50] {
         let keys = |listing| {
-            Vec::from_iter(all(listing, size, |it| shop.holds(it)).into_iter().map(|it| it.hold))
-                .join(" ")
+            Vec::from_iter(
+                all(listing, size, |it| shop.read().holds(it).run()).into_iter().map(|it| it.hold),
+            )
+            .join(" ")
         };
         let (items, of) = (|| Listing::first(size), HoldListing::of);
         assert_eq!(keys(of(items())), "a b paid far kit");
@@ -73,7 +75,8 @@ fn holds_are_listed_by_item_location_state_and_age() {
             assert_eq!(keys(of(items()).in_state(state)), expected);
         }
     }
-    let listed = shop.holds(&HoldListing::of(Listing::first(1))).unwrap().items.remove(0);
+    let listed =
+        shop.read().holds(&HoldListing::of(Listing::first(1))).run().unwrap().items.remove(0);
     assert_eq!(listed.expires_at, shop.hold("a").unwrap().unwrap().expires_at);
     assert_eq!(listed.reserved_at, shop.order("a").unwrap()[0].at);
 }
@@ -86,7 +89,7 @@ fn holds_of_one_commit_and_of_a_large_catalogue_are_each_listed_once() {
     Vec::from_iter(carts)
         .into_iter()
         .for_each(|it| drop(futures_lite::future::block_on(it).unwrap()));
-    let listed = all(HoldListing::of(Listing::first(7)), 7, |it| shop.holds(it));
+    let listed = all(HoldListing::of(Listing::first(7)), 7, |it| shop.read().holds(it).run());
     let distinct: std::collections::HashSet<_> =
         listed.iter().map(|it| (&it.hold, it.line.held)).collect();
     assert_eq!((listed.len(), distinct.len()), (60, 60));
@@ -109,7 +112,7 @@ fn an_orders_history_has_all_its_steps_and_no_others() {
     ] {
         request.run().unwrap();
     }
-    let history = |key, first| all(first, 3, |page| shop.order_history(key, *page));
+    let history = |key, first| all(first, 3, |page| shop.read().order_history(key, *page).run());
     let mut entries = history("order", History::oldest(3));
     let expected = "reserve mug 0, resize mug 0, resize pen 0, lapse mug 0, lapse pen 0, allocate mug 0, allocate pen 0, \
         confirm mug -2, confirm pen 0, return mug 0, return mug 1, release mug 0, release pen 0";
@@ -149,17 +152,17 @@ pub fn span(
     to: DateTime<Utc>,
     size: usize,
 ) -> Vec<Entry> {
-    all(Span::new(from..to, size), size, |it| shop.entries(it))
+    all(Span::new(from..to, size), size, |it| shop.read().entries(it).run())
 }
 
 #[test]
 fn a_span_has_the_entries_of_all_items_in_its_time() {
     let shop = Shop::with(&[("mug", 9), ("pen", 9)]);
-    let from = shop.now().unwrap();
+    let from = shop.read().now().run().unwrap();
     shop.take([("mug", 1), ("pen", 2)]).limit("ann", 9).run().unwrap();
     shop.tenant("other").create("mug", 1).run().unwrap();
     shop.restock([("pen", 5)]).run().unwrap();
-    let to = shop.now().unwrap();
+    let to = shop.read().now().run().unwrap();
     shop.adjust("mug", -3).run().unwrap();
     for size in [1, 2, 50] {
         assert_eq!(

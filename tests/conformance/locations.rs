@@ -125,7 +125,7 @@ fn availability_covers_some_or_all_locations_and_kits() {
         .unwrap();
     let names = ["pair", "nothing", "mug", "mug"];
     let figures = || {
-        let read = shop.availability(names).unwrap();
+        let read = shop.read().availability(names).run().unwrap();
         assert_eq!(shop.cached_availability(names).run().unwrap(), read);
         Vec::from_iter(read.iter().map(|it| it.as_ref().map(|it| (it.total(), it.at(["berlin"])))))
     };

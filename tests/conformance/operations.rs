@@ -28,7 +28,7 @@ fn many_instances_may_migrate_at_once() {
         inventory.migrate().unwrap();
         inventory.create(instance.to_string(), 1).run().unwrap();
     });
-    assert_eq!(scratch.sql().number("SELECT COUNT(*) AS n FROM __diesel_schema_migrations"), 4);
+    assert_eq!(scratch.sql().number("SELECT COUNT(*) AS n FROM __diesel_schema_migrations"), 5);
 }
 
 #[test]

@@ -169,7 +169,7 @@ fn unread_events_stay_and_a_tenants_consumer_holds_back_only_its_tenant() {
 
     own.remove().run().unwrap();
     assert_eq!((prune(&shop, now()), rows(&shop)), ([1, 1, 0, 0], [0; 4]));
-    let end = shop.feed_end().unwrap();
+    let end = shop.read().feed_end().run().unwrap();
     shop.take([("A", 1)]).run().unwrap();
     assert_eq!(titles(&shop.events_after(end, 1).run().unwrap().events), ["sale A"]);
     assert_eq!(titles(&drain(&all)), ["sale A"]);
@@ -185,7 +185,7 @@ fn a_tenants_handle_prunes_only_that_tenant_and_a_purge_leaves_no_key() {
     shop.purge_tenant("acme").unwrap();
     assert_eq!(shop.sql().number("SELECT COUNT(*) AS n FROM stockroom_kept"), 0);
     // A purge has the time at which it gets its position.
-    shop.feed_end().unwrap();
+    shop.read().feed_end().run().unwrap();
     assert_eq!((prune(&shop, now()), rows(&shop)), ([1, 1, 0, 0], [0; 4]));
 }
 

@@ -59,7 +59,7 @@ impl Page {
     ) -> stockroom::Result<Option<Self>> {
         let snapshot = inventory.offload(move |inventory| {
             // The position comes first, so that the events after it cover what the read lacks.
-            let position = inventory.feed_end()?;
+            let position = inventory.read().feed_end().run()?;
             Ok(inventory.item(item)?.map(|it| Self {
                 inventory: inventory.clone(),
                 item: it.key,

@@ -19,9 +19,9 @@ pub fn events(
     out: &mut Output,
 ) -> Result<Exit> {
     let inventory = options.open()?;
-    let mut position = after.map_or_else(|| inventory.feed_start(), Ok)?;
+    let mut position = after.map_or_else(|| inventory.read().feed_start().run(), Ok)?;
     // Without an end, a busy shop's list would never finish.
-    let end = (!follow).then(|| inventory.feed_end()).transpose()?;
+    let end = (!follow).then(|| inventory.read().feed_end().run()).transpose()?;
     let wait = Duration::from_secs(if follow { 60 } else { 0 });
     let is_wanted = |event: &&Event| {
         options.location.as_deref().is_none_or(|it| event.entry.item.location() == Some(it))
@@ -102,7 +102,15 @@ pub fn consumers(options: &Options, remove: Option<&str>, out: &mut Output) -> R
     if let Some(name) = remove {
         inventory.feed(name).remove().run()?;
         out.result(&json!({ "removed": name }), &[format!("Removed consumer {name:?}.")])?;
-    } else if out.table([Ok(inventory.consumers()?.iter().map(consumer_record).collect())])? == 0 {
+    } else if out.table([Ok(inventory
+        .read()
+        .consumers()
+        .run()?
+        .iter()
+        .map(consumer_record)
+        .collect())])?
+        == 0
+    {
         out.remark("There are no consumers.");
     }
     Ok(Exit::Done)

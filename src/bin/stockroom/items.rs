@@ -43,7 +43,9 @@ pub fn show(options: &Options, sku: &str, out: &mut Output) -> Result<Exit> {
     let items = match options.location {
         Some(_) => Vec::from_iter(inventory.item(options.item(sku))?),
         None => inventory
-            .availability([sku])?
+            .read()
+            .availability([sku])
+            .run()?
             .iter()
             .flatten()
             .flat_map(|it| it.items())

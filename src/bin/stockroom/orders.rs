@@ -13,8 +13,9 @@ pub fn holds(options: &Options, filter: &Holds, out: &mut Output) -> Result<Exit
     let (inventory, items) = (options.open()?, options.listing());
     let listing = HoldListing::of(filter.sku.iter().fold(items, |items, sku| items.sku(sku)));
     let listing = filter.state.into_iter().fold(listing, HoldListing::in_state);
-    let pages =
-        pages(listing.older_than(filter.older_than.unwrap_or_default()), |it| inventory.holds(&it));
+    let pages = pages(listing.older_than(filter.older_than.unwrap_or_default()), |it| {
+        inventory.read().holds(&it).run()
+    });
     if out.table(pages.map(|page| Ok(page?.iter().map(hold_record).collect())))? == 0 {
         out.remark("No holds.");
     }
@@ -37,7 +38,7 @@ fn hold_record(HeldItem { hold, state, line, reserved_at, expires_at, .. }: &Hel
 
 pub fn order(inventory: &InventoryRepository, key: &str, out: &mut Output) -> Result<Exit> {
     let first = History::oldest(PAGE);
-    let entries = pages(first, |page| inventory.order_history(key, page))
+    let entries = pages(first, |page| inventory.read().order_history(key, page).run())
         .collect::<Result<Vec<_>, _>>()?
         .concat();
     ensure!(!entries.is_empty(), Refusal(format!("order {key:?} was not found")));

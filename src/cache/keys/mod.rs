@@ -12,7 +12,8 @@ use equivalent::Equivalent;
 pub use fingerprint::Fingerprint;
 pub use scoped::ScopedKey;
 
-/// A cache key. Strings and integers are keys without a tenant; [`ScopedKey`] always has one.
+/// A cache key. Strings, integers and UUIDs are keys without a tenant, and [`ScopedKey`] always has
+/// one. A tuple of keys has that of its first.
 pub trait Key: Hash + Eq + Clone + Send + Sync + 'static {
     /// The tenant whose invalidation covers this key. Equal keys must name the same tenant.
     fn tenant(&self) -> Option<&str>;
@@ -28,8 +29,30 @@ macro_rules! keys_without_a_tenant {
     )*};
 }
 
-keys_without_a_tenant!((), String, Box<str>, Arc<str>, &'static str, Vec<u8>);
+keys_without_a_tenant!(
+    (),
+    String,
+    Box<str>,
+    Arc<str>,
+    &'static str,
+    Vec<u8>,
+    bool,
+    char,
+    uuid::Uuid
+);
 keys_without_a_tenant!(u8, u16, u32, u64, u128, usize, i8, i16, i32, i64, i128, isize);
+
+macro_rules! tuple_keys {
+    ($(($($rest:ident),+)),*) => {$(
+        impl<A: Key, $($rest: Hash + Eq + Clone + Send + Sync + 'static),+> Key for (A, $($rest),+) {
+            fn tenant(&self) -> Option<&str> {
+                self.0.tenant()
+            }
+        }
+    )*};
+}
+
+tuple_keys!((B), (B, C), (B, C, D), (B, C, D, E), (B, C, D, E, F));
 
 /// Finds a `K` without building one. It must hash exactly as the key that it stands for.
 ///

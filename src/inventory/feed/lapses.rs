@@ -8,8 +8,9 @@ use foldhash::HashMap;
 use futures_lite::future;
 use futures_timer::Delay;
 use parking_lot::Mutex;
+use smol_str::SmolStr;
 
-use crate::db::{Access, Use, block_on, time_left};
+use crate::db::{Access, Caller, Job, Use, block_on, time_left};
 use crate::rules::{TenantKey, Verb};
 use crate::{InventoryRepository, Response, Result, storage};
 
@@ -48,13 +49,16 @@ impl InventoryRepository {
         }
         let waiting: usize = in_flight.values().map(|sent| sent.rows).sum();
         let limit = (waiting + ROWS_PER_STEP).min(MAX_ROWS_IN_FLIGHT);
-        let mut due =
-            |tenant| access.read(async |session| storage::holds::due(session, tenant, limit).await);
+        let mut due = |tenant: Option<SmolStr>| {
+            block_on(access.read(Job::new((tenant, limit), |it, (tenant, limit)| {
+                Box::pin(storage::holds::due(it, tenant.as_deref(), *limit))
+            })))
+        };
         let mut orders = due(None)?;
         let is_full = orders.len() == limit;
         if is_full && self.tenant.is_some() {
             // Other tenants' lapses must not hide ours.
-            orders.splice(..0, due(self.tenant.as_deref())?);
+            orders.splice(..0, due(self.tenant.clone())?);
             orders.truncate(limit);
         }
 
@@ -64,7 +68,7 @@ impl InventoryRepository {
         }
         for (order, rows) in new {
             let tenant = Some(order.tenant.clone()).filter(|name| !name.is_empty());
-            let inventory = Self { shared: self.shared.clone(), tenant };
+            let inventory = Self { tenant, ..Self::root(self.shared.clone()) };
             let request = inventory.request(Verb::Sweep, Ok(Vec::new())).on(&order.key);
             in_flight.insert(order, Sent { response: request.into_future(), at, rows });
         }
@@ -73,7 +77,10 @@ impl InventoryRepository {
 
     pub(in crate::inventory) fn record_all_lapses(&self) -> Result<()> {
         let database = &self.shared.database;
-        while self.record_lapses(&mut Access::pool(database, Use::Read), STEP_WAIT)? {}
+        while self
+            .record_lapses(&mut Access::pool(database, Use::Read, Caller::Blocking), STEP_WAIT)?
+        {
+        }
         Ok(())
     }
 }

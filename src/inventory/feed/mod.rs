@@ -15,15 +15,16 @@ use smol_str::SmolStr;
 
 pub(super) use lapses::Lapses;
 pub use read::FeedRead;
+pub(super) use reader::Reader;
 pub(super) use watcher::Watcher;
 pub use write::FeedWrite;
 
 use read::Start;
 use write::Change;
 
-use super::InventoryRepository;
+use super::{InventoryRepository, Read, Reads};
 use crate::limits::check_name;
-use crate::storage::feed::consumers;
+use crate::storage::feed::{consumers, events, pending};
 use crate::{Consumer, EventBatch, Position, Result, telemetry};
 
 /// The feed has every committed ledger entry, each item's in the order of their versions. The root
@@ -57,35 +58,40 @@ impl InventoryRepository {
     pub fn events_after(&self, position: Position, size: usize) -> FeedRead {
         FeedRead::new(self, Start::After(position), size)
     }
+}
 
-    /// The position before the oldest event that is kept. It blocks, as reads do.
-    pub fn feed_start(&self) -> Result<Position> {
-        let tenant = self.tenant_name()?;
-        self.shared
-            .database
-            .read(async |session| crate::storage::feed::events::start(session, &tenant).await)
+impl Reads<'_> {
+    /// The position before the oldest event that is kept.
+    pub fn feed_start(self) -> Read<Position> {
+        self.job(Ok(()), |session, (tenant, _, ())| {
+            Box::pin(async move { events::start(session, tenant).await.map(Ok) })
+        })
     }
 
-    /// The position after everything that has been committed so far. It blocks, as reads do.
+    /// The position after everything that has been committed so far.
     ///
     /// Take it before a snapshot: the events that follow it then cover whatever the snapshot lacks.
-    pub fn feed_end(&self) -> Result<Position> {
-        self.tenant_name()?;
-        self.sequence_all()
+    pub fn feed_end(self) -> Read<Position> {
+        let read = self.job(Ok(()), |session, _| {
+            Box::pin(async move { Ok(Ok(pending::head(session).await?.position)) })
+        });
+        read.after_sequencing()
     }
 
     /// The tenant's consumers, or on the root handle all, each with its lag.
-    pub fn consumers(&self) -> Result<Vec<Consumer>> {
-        let tenant = self.tenant_name()?;
-        let all = self.shared.database.read(async |session| {
-            let own = self.tenant.is_some().then_some([tenant.as_str(); 2]);
-            let mut all = consumers::list(session, own).await?;
-            consumers::count_lags(session, &mut all).await.map(|()| all)
-        })?;
-        for consumer in all.iter().filter(|it| it.tenant.is_none()) {
-            telemetry::feed_lag(&consumer.name, consumer.lag);
-        }
-        Ok(all)
+    pub fn consumers(self) -> Read<Vec<Consumer>> {
+        self.job(Ok(()), |session, (tenant, _, ())| {
+            Box::pin(async move {
+                let mut all =
+                    consumers::list(session, (!tenant.is_empty()).then_some([tenant.as_str(); 2]))
+                        .await?;
+                consumers::count_lags(session, &mut all).await?;
+                for consumer in all.iter().filter(|it| it.tenant.is_none()) {
+                    telemetry::feed_lag(&consumer.name, consumer.lag);
+                }
+                Ok(Ok(all))
+            })
+        })
     }
 }
 

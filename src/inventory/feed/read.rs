@@ -8,7 +8,8 @@ use futures_timer::Delay;
 use smol_str::SmolStr;
 
 use super::reader::Reader;
-use crate::db::{Session, block_on, time_left};
+use crate::db::{Caller, Job, Session, block_on, time_left};
+use crate::inventory::read::Way;
 use crate::limits::{MAX_HOLD, check_page_size};
 use crate::storage::feed::events;
 use crate::storage::feed::pending::Head;
@@ -49,7 +50,7 @@ impl FeedRead {
 
     /// Blocks until it has the batch.
     pub fn run(self) -> Result<EventBatch> {
-        block_on(self.until_events(|| future::ready(self.read(None))))
+        block_on(self.until_events(Way::Pool(Caller::Blocking)))
     }
 
     /// Reads the events on `connection`. In a transaction, it sees those that its snapshot has.
@@ -57,16 +58,31 @@ impl FeedRead {
     /// On a server, new events get their positions on a connection of the pool, so that no other
     /// reader waits for this transaction. With none to spare, a read that needs one is refused.
     pub fn run_on(self, connection: &mut impl SupportedConnection) -> Result<EventBatch> {
-        block_on(self.until_events(|| future::ready(self.read(Some(&mut *connection)))))
+        block_on(self.until_events(Way::On(connection)))
     }
 
-    async fn until_events<F>(&self, mut read: impl FnMut() -> F) -> Result<EventBatch>
-    where
-        F: Future<Output = Result<(EventBatch, Position)>>,
-    {
+    /// [`run_on`](Self::run_on) for a `diesel-async` connection.
+    #[cfg(feature = "diesel-async")]
+    pub async fn run_on_async(
+        self,
+        connection: &mut impl crate::SupportedAsyncConnection,
+    ) -> Result<EventBatch> {
+        self.until_events(Way::On(&mut crate::db::AsyncSession::new(connection)?)).await
+    }
+
+    async fn until_events(&self, mut way: Way<'_>) -> Result<EventBatch> {
         let until = Instant::now() + self.wait;
         loop {
-            let (batch, head) = read().await?;
+            let (batch, head) = match &mut way {
+                Way::On(session) => self.read(Some(&mut **session)).await?,
+                Way::Pool(caller) => {
+                    let (read, database) = (self.clone(), &self.inventory.shared.database);
+                    database
+                        .read_threads
+                        .run_for(*caller, database.deadline(), move || block_on(read.read(None)))
+                        .await??
+                }
+            };
             if !batch.events.is_empty() || Instant::now() >= until {
                 return Ok(batch);
             }
@@ -76,7 +92,7 @@ impl FeedRead {
     }
 
     /// Also gives a position up to which it has looked.
-    fn read<'r>(
+    async fn read<'r>(
         &'r self,
         connection: Option<&'r mut dyn Session>,
     ) -> Result<(EventBatch, Position)> {
@@ -86,22 +102,31 @@ impl FeedRead {
         let mut reader = Reader::new(inventory, connection)?;
 
         // These come before the connection's first read, which may fix its snapshot.
-        reader.record_lapses()?;
-        let mut head = reader.catch_up(self.size)?;
+        reader.record_lapses().await?;
+        let mut head = reader.catch_up(self.size).await?;
         let (start, consumer) = match &self.start {
             Start::After(position) => (*position, None),
             Start::Consumer(name) => {
-                let (tenant, name) = inventory.consumer_name(name)?;
-                (reader.position((&tenant, &name))?, Some((tenant, name)))
+                let name = inventory.consumer_name(name)?;
+                (reader.position(name.clone()).await?, Some(name))
             }
         };
         let mut batch = EventBatch { events: Vec::new(), end: start, start, consumer };
         loop {
-            let (tenant, from) = (inventory.tenant.as_deref(), batch.end);
-            let (events, end, checked) = reader.main.read(async |session| {
-                let (events, end) = events::after(session, tenant, from, self.size).await?;
-                Ok((events, end, events::check_position(session, tenant, start).await?))
-            })?;
+            let from = batch.end;
+            let arguments = (inventory.tenant.clone(), start, from, self.size);
+            let read = Job::new(arguments, |session, (tenant, start, from, size)| {
+                Box::pin(async move {
+                    let (events, end) =
+                        events::after(session, tenant.as_deref(), *from, *size).await?;
+                    Ok((
+                        events,
+                        end,
+                        events::check_position(session, tenant.as_deref(), *start).await?,
+                    ))
+                })
+            });
+            let (events, end, checked) = reader.main.read(read).await?;
             match checked {
                 // Pruning waits for a consumer, so whatever is gone went before it came.
                 Err(Error::PositionPruned { .. }) if batch.consumer.is_some() => {}
@@ -114,7 +139,7 @@ impl FeedRead {
                 return Ok((batch, head.position));
             }
             reader.check_can_go_on()?;
-            head = reader.catch_up(self.size)?;
+            head = reader.catch_up(self.size).await?;
         }
     }
 }
@@ -135,12 +160,6 @@ impl IntoFuture for FeedRead {
     type IntoFuture = Pin<Box<dyn Future<Output = Self::Output> + Send>>;
 
     fn into_future(self) -> Self::IntoFuture {
-        Box::pin(async move {
-            let read = || {
-                let read = self.clone();
-                self.inventory.offload(move |_| read.read(None))
-            };
-            self.until_events(read).await
-        })
+        Box::pin(async move { self.until_events(Way::Pool(Caller::Async)).await })
     }
 }

@@ -2,23 +2,26 @@
 
 use std::time::Duration;
 
+use smol_str::SmolStr;
+
 use super::lapses::STEP_WAIT;
-use super::sequence::sequence;
-use crate::db::{Access, Session, Use};
+use super::sequence::{head, sequence};
+use crate::db::{Access, Caller, Job, Session, Use, block_on};
 use crate::storage::feed::consumers;
-use crate::storage::feed::pending::{self, Head};
+use crate::storage::feed::pending::Head;
 use crate::{Error, InventoryRepository, Position, Result};
 
 pub struct Reader<'r> {
     inventory: &'r InventoryRepository,
     /// Reads the events.
     pub main: Access<'r>,
-    writes: Writes<'r>,
+    writes: Writes,
 }
 
 /// Where new events get their positions.
-enum Writes<'r> {
-    Pool(Access<'r>),
+#[derive(Clone, Copy)]
+enum Writes {
+    Pool(Use, Caller),
     /// On the caller's SQLite connection, which may have the one write lock.
     Main,
     /// A server's transaction could hide earlier commits, and the pool has no connection to spare.
@@ -30,16 +33,20 @@ impl<'r> Reader<'r> {
         inventory: &'r InventoryRepository,
         connection: Option<&'r mut dyn Session>,
     ) -> Result<Self> {
-        let database = &*inventory.shared.database;
+        let database = &inventory.shared.database;
         let Some(session) = connection else {
-            let pool = || Access::pool(database, Use::Read);
-            return Ok(Self { inventory, main: pool(), writes: Writes::Pool(pool()) });
+            let (purpose, caller) = (Use::Read, Caller::Blocking);
+            return Ok(Self {
+                inventory,
+                main: Access::pool(database, purpose, caller),
+                writes: Writes::Pool(purpose, caller),
+            });
         };
         let writes = if !session.dialect().has_row_locks() {
             Writes::Main
-        } else if database.pool.can_spare_one() {
+        } else if session.caller() == Caller::Async || database.pool.can_spare_one() {
             // Closures may have all the other connections.
-            Writes::Pool(Access::pool(database, Use::Round))
+            Writes::Pool(Use::Round, session.caller())
         } else {
             Writes::Nowhere
         };
@@ -47,29 +54,48 @@ impl<'r> Reader<'r> {
     }
 
     /// Without the pool, the requests cannot run before the caller is done, so they are only sent.
-    pub fn record_lapses(&mut self) -> Result<()> {
-        match &mut self.writes {
-            Writes::Pool(pool) => self.inventory.record_lapses(pool, STEP_WAIT),
-            _ => self.inventory.record_lapses(&mut self.main, Duration::ZERO),
-        }
-        .map(drop)
+    pub async fn record_lapses(&mut self) -> Result<()> {
+        let Writes::Pool(purpose, caller) = self.writes else {
+            return self.inventory.record_lapses(&mut self.main, Duration::ZERO).map(drop);
+        };
+        let (inventory, database) = (self.inventory.clone(), &self.inventory.shared.database);
+        let record = move || {
+            let pool = &mut Access::pool(&inventory.shared.database, purpose, Caller::Blocking);
+            inventory.record_lapses(pool, STEP_WAIT).map(drop)
+        };
+        database.read_threads.run_for(caller, database.deadline(), record).await?
     }
 
-    pub fn catch_up(&mut self, events: usize) -> Result<Head> {
-        match &mut self.writes {
-            Writes::Pool(pool) => sequence(pool, events),
-            Writes::Main => sequence(&mut self.main, events),
-            Writes::Nowhere => self.main.read(async |session| pending::head(session).await),
+    pub async fn catch_up(&mut self, events: usize) -> Result<Head> {
+        match (self.pool(), self.writes) {
+            (Some(mut pool), _) => sequence(&mut pool, events).await,
+            (None, Writes::Main) => sequence(&mut self.main, events).await,
+            (None, _) => self.main.read(head()).await,
         }
     }
 
-    /// The consumer's position. A new one is added.
-    pub fn position(&mut self, name: consumers::Name<'_>) -> Result<Position> {
-        if let Some(position) = self.main.read(async |it| consumers::position(it, name).await)? {
+    /// Each step has a deadline of its own, as nobody may have read the feed for long.
+    pub async fn catch_up_fully(&mut self) -> Result<()> {
+        while self.catch_up(1).await?.has_pending {
+            if self.pool().is_none() {
+                self.check_can_go_on()?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The position of the consumer with this tenant and name. A new one is added.
+    pub async fn position(&mut self, name: (SmolStr, SmolStr)) -> Result<Position> {
+        let find = Job::new(name.clone(), |it, (tenant, name)| {
+            Box::pin(consumers::position(it, (tenant, name)))
+        });
+        if let Some(position) = self.main.read(find).await? {
             return Ok(position);
         }
-        let access = if let Writes::Pool(pool) = &mut self.writes { pool } else { &mut self.main };
-        access.write(async |session| consumers::register(session, name).await)
+        let register =
+            Job::new(name, |it, (tenant, name)| Box::pin(consumers::register(it, (tenant, name))));
+        let mut pool = self.pool();
+        pool.as_mut().unwrap_or(&mut self.main).write(register).await
     }
 
     /// For a read that has found nothing yet, and has not caught up.
@@ -81,5 +107,17 @@ impl<'r> Reader<'r> {
             _ if self.main.is_overdue() => Err(Error::TimedOut { key: None, cause: None }),
             _ => Ok(()),
         }
+    }
+
+    fn pool(&self) -> Option<Access<'r>> {
+        let Writes::Pool(purpose, caller) = self.writes else { return None };
+        Some(Access::pool(&self.inventory.shared.database, purpose, caller))
+    }
+}
+
+impl InventoryRepository {
+    /// Gives positions to all that has been committed.
+    pub(in crate::inventory) fn sequence_all(&self) -> Result<()> {
+        block_on(Reader::new(self, None)?.catch_up_fully())
     }
 }

@@ -1,15 +1,19 @@
 //! Gives committed entries their positions.
 
-use crate::db::{Access, Use};
+use crate::db::{Access, Job};
 use crate::storage::feed::pending::{self, Head};
-use crate::{Error, InventoryRepository, Position, Result};
+use crate::{Error, Result};
+
+pub fn head() -> Job<Head> {
+    Job::new((), |session, ()| Box::pin(pending::head(session)))
+}
 
 /// Goes on until it has done `events` of them, or all that were committed when it began.
-pub fn sequence(access: &mut Access, events: usize) -> Result<Head> {
-    let mut head = access.read(async |session| pending::head(session).await)?;
+pub async fn sequence(access: &mut Access<'_>, events: usize) -> Result<Head> {
+    let mut head = access.read(head()).await?;
     let enough = head.position.number.saturating_add_unsigned(events as u64);
     while head.has_pending && head.position.number < enough {
-        match access.write(async |session| pending::sequence(session).await) {
+        match access.write(Job::new((), |session, ()| Box::pin(pending::sequence(session)))).await {
             // It does no harm to repeat a step.
             Err(Error::OutcomeUnknown { cause, .. }) if access.is_overdue() => {
                 return Err(Error::TimedOut { key: None, cause });
@@ -19,16 +23,4 @@ pub fn sequence(access: &mut Access, events: usize) -> Result<Head> {
         }
     }
     Ok(head)
-}
-
-impl InventoryRepository {
-    /// Each step has a deadline of its own, as nobody may have read the feed for long.
-    pub(in crate::inventory) fn sequence_all(&self) -> Result<Position> {
-        loop {
-            let head = sequence(&mut Access::pool(&self.shared.database, Use::Read), 1)?;
-            if !head.has_pending {
-                return Ok(head.position);
-            }
-        }
-    }
 }

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use smol_str::SmolStr;
 
 use super::sequence::sequence;
-use crate::db::{Access, Use};
+use crate::db::{Access, Caller, Job, Use, block_on};
 use crate::inventory::Shared;
 use crate::{Error, InventoryRepository, Result, storage};
 
@@ -43,12 +43,16 @@ impl InventoryRepository {
 
     /// The last position of each tenant that has events after `seen`, or `None` if it cannot tell.
     fn look(&self, seen: i64) -> Option<HashMap<String, i64>> {
-        let access = &mut Access::pool(&self.shared.database, Use::Read);
+        let access = &mut Access::pool(&self.shared.database, Use::Read, Caller::Blocking);
         self.record_lapses(access, Duration::ZERO).ok()?;
-        if sequence(access, 1).ok()?.position.number == seen {
+        if block_on(sequence(access, 1)).ok()?.position.number == seen {
             return Some(HashMap::default());
         }
-        let tenants = access.read(async |it| storage::feed::tenants_after(it, seen).await).ok()?;
+        let tenants =
+            block_on(access.read(Job::new(seen, |it, seen| {
+                Box::pin(storage::feed::tenants_after(it, *seen))
+            })))
+            .ok()?;
         // There are none if they have been pruned, or if a failover has set the feed back.
         (!tenants.is_empty()).then(|| tenants.into_iter().collect())
     }
@@ -67,7 +71,7 @@ fn watch(shared: &Weak<Shared>) {
         };
         drop(guard);
 
-        let inventory = InventoryRepository { shared, tenant: None };
+        let inventory = InventoryRepository::root(shared);
         // After a failure everybody is woken, and meets it in a read of their own.
         let news = inventory.look(seen);
         let end = news.iter().flat_map(|news| news.values()).copied().max().unwrap_or(seen);

@@ -5,7 +5,8 @@ use std::pin::Pin;
 use smol_str::SmolStr;
 
 use super::Feed;
-use crate::db::{Access, Fault, Session, Use};
+use crate::db::{Caller, Fault, Job, Session, Use, block_on};
+use crate::inventory::read::Way;
 use crate::storage::feed::{consumers, events};
 use crate::{Error, Position, Result, Subject, SupportedConnection};
 
@@ -32,7 +33,7 @@ impl FeedWrite {
 
     /// Blocks until it is committed. After an [`Error::OutcomeUnknown`], just read on.
     pub fn run(self) -> Result<()> {
-        self.write(Access::pool(&self.feed.inventory.shared.database, Use::Long))
+        block_on(self.write(Way::Pool(Caller::Blocking)))
     }
 
     /// Runs it on `connection`, so that it commits with the caller's open transaction. If there is
@@ -40,17 +41,38 @@ impl FeedWrite {
     ///
     /// Acknowledge first and work afterwards: a second worker then waits here, and does no work.
     pub fn run_on(self, connection: &mut impl SupportedConnection) -> Result<()> {
-        self.write(Access::connection(&self.feed.inventory.shared.database, connection)?)
+        block_on(self.write(Way::On(connection)))
     }
 
-    fn write(&self, mut access: Access) -> Result<()> {
-        let consumer = self.feed.inventory.consumer_name(&self.feed.name)?;
+    /// [`run_on`](Self::run_on) for a `diesel-async` connection. Dropping the future before it ends
+    /// fails the open transaction.
+    #[cfg(feature = "diesel-async")]
+    pub async fn run_on_async(
+        self,
+        connection: &mut impl crate::SupportedAsyncConnection,
+    ) -> Result<()> {
+        let mut session = crate::db::AsyncSession::for_write(connection)?;
+        let outcome = self.write(Way::On(&mut session)).await;
+        session.end_write();
+        outcome
+    }
+
+    async fn write(self, way: Way<'_>) -> Result<()> {
+        let inventory = self.feed.inventory.clone();
+        let consumer = inventory.consumer_name(&self.feed.name)?;
+        let mut access = way.access(&inventory, Use::Long)?;
         match &self.change {
             Change::Advance { read_by, .. } if read_by.as_ref() != Some(&consumer) => {
                 Err(Error::invalid(format!("the batch was not read by consumer {:?}", consumer.1)))
             }
             Change::Advance { from, to, .. } if from == to => Ok(()),
-            _ => access.write(async |it| self.apply(it, (&consumer.0, &consumer.1)).await)?,
+            _ => {
+                access
+                    .write(Job::new((self, consumer), |it, (write, (tenant, name))| {
+                        Box::pin(write.apply(it, (tenant, name)))
+                    }))
+                    .await?
+            }
         }
     }
 
@@ -92,9 +114,6 @@ impl IntoFuture for FeedWrite {
     type IntoFuture = Pin<Box<dyn Future<Output = Self::Output> + Send>>;
 
     fn into_future(self) -> Self::IntoFuture {
-        let database = self.feed.inventory.shared.database.clone();
-        Box::pin(
-            async move { database.write_threads.run(database.deadline(), || self.run()).await? },
-        )
+        Box::pin(self.write(Way::Pool(Caller::Async)))
     }
 }

@@ -85,23 +85,7 @@ fn to_event(position: Position, row: &FeedRow, stored: StoredEntry) -> Event {
 }
 
 fn purge(row: &FeedRow) -> StoredEntry {
-    let entry = Entry {
-        item: ItemKey::from(""),
-        version: 0,
-        kind: EntryKind::Purge,
-        change: 0,
-        stock: 0,
-        reserved_change: 0,
-        reserved: 0,
-        backorder_limit: 0,
-        safety_stock: 0,
-        key: None,
-        order: None,
-        kits: Vec::new(),
-        reason: None,
-        actor: None,
-        at: row.at,
-    };
+    let entry = Entry::blank(ItemKey::from(""), EntryKind::Purge, row.at);
     StoredEntry { entry, starts_request: true, limit_change: 0, previous_version: 0 }
 }
 

@@ -14,7 +14,9 @@ pub async fn page(
     // The entries from before the feed are listed by item, so all of them must be looked at.
     let mut rows = Vec::new();
     if span.within.is_none_or(|it| it.last_position < 0) {
-        let after = span.within.map_or(i64::MIN, |it| it.last_position - i64::from(it.left > 0));
+        let after = span
+            .within
+            .map_or(i64::MIN, |it| it.last_position.saturating_sub((it.left > 0).into()));
         rows = super::rows(session, Some(tenant), after, span.size).await?;
         rows.retain(|row| row.last_position < 0 && row.at >= span.times.start);
     }
@@ -25,7 +27,7 @@ pub async fn page(
     let (mut ids, mut within) = (Vec::new(), None);
     for row in &rows {
         let begun = span.within.filter(|it| it.last_position == row.last_position);
-        let left = begun.map_or(row.entries, |it| it.left.min(row.entries));
+        let left = begun.map_or(row.entries, |it| it.left.clamp(0, row.entries));
         let taken = left.min((span.size - ids.len()) as i64);
         ids.extend(skip(&row.runs, row.entries - left).take(taken as usize));
         within =
@@ -58,8 +60,9 @@ async fn by_time(
     span: &Span,
 ) -> Result<Vec<FeedRow>, Fault> {
     let within = span.within.filter(|it| it.last_position > 0);
-    let (at, after) = within
-        .map_or((span.times.start, 0), |it| (it.at, it.last_position - i64::from(it.left > 0)));
+    let (at, after) = within.map_or((span.times.start, 0), |it| {
+        (it.at, it.last_position.saturating_sub((it.left > 0).into()))
+    });
     let index = session.dialect().force_index("stockroom_feed_time");
     let select = |columns, rows: usize| {
         let sql = format!(
@@ -77,7 +80,7 @@ async fn by_time(
     // A row may be large, so their sizes are read first.
     let mut sizes = session.collect(&select("entries", span.size), |row| row.int()).await?;
     if let Some((first, within)) = sizes.first_mut().zip(within.filter(|it| it.left > 0)) {
-        *first = within.left;
+        *first = within.left.min(*first);
     }
     session.collect(&select(ROW, rows_for(&sizes, span.size as i64)), read_row).await
 }

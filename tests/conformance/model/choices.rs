@@ -387,7 +387,7 @@ fn play(database: &Shop, seed: u64, met: &mut BTreeSet<String>) {
         let available = shop.items(&rows).unwrap().into_iter().map(|it| it.unwrap().available);
         assert!(available.eq(model.free().into_values()), "round {round} with seed {seed}");
         assert_eq!(
-            BUYERS.map(|it| shop.limit_count(it).unwrap()),
+            BUYERS.map(|it| shop.read().limit_count(it).run().unwrap()),
             BUYERS.map(|it| model.count(it)),
             "seed {seed}"
         );

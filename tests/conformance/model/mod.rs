@@ -18,7 +18,7 @@ use step::{ITEMS, Read, Step, Verb, key, recount};
 
 fn read(shop: &InventoryRepository, shelf: &Shelf, item: usize) -> Option<Read> {
     let (found, model, time) =
-        (shop.item(key(item)).unwrap()?, shelf.items[item], shop.now().unwrap());
+        (shop.item(key(item)).unwrap()?, shelf.items[item], shop.read().now().run().unwrap());
     let (writes, moved, clock) = (model.writes, model.moved, shelf.clock);
     Some(Read { revision: found.revision, stock: found.stock, writes, time, clock, moved })
 }

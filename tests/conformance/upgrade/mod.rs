@@ -168,7 +168,7 @@ fn its_orders_have_their_histories_and_its_items_can_be_counted() {
     use super::listings::{span, summary};
     let shop = upgraded();
     shop.allocate("open").run().unwrap();
-    let history = |key| shop.order_history(key, History::oldest(99)).unwrap().items;
+    let history = |key| shop.read().order_history(key, History::oldest(99)).run().unwrap().items;
     let kinds = |key| {
         Vec::from_iter(
             history(key).iter().filter(|it| it.item.sku() == "mug").map(|it| it.kind.as_str()),

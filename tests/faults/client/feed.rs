@@ -84,7 +84,7 @@ pub fn finish(url: &str, folder: &Path) {
         while crate::with_connection_type!(url, C => exactly_once::<C>(&inventory)).unwrap() > 0 {}
         while at_least_once(&inventory, &file).unwrap() > 0 {}
         inventory.close().run();
-        connect().consumers().unwrap().iter().all(|consumer| consumer.lag == 0)
+        connect().read().consumers().run().unwrap().iter().all(|consumer| consumer.lag == 0)
     });
 }
 

@@ -3,21 +3,21 @@
 use std::io::Read;
 
 use anyhow::{Context, Result, bail, ensure};
-use csv::{Reader, ReaderBuilder, StringRecord};
+use csv::StringRecord;
 use stockroom::ItemKey;
 use stockroom::limits::MAX_NAME_BYTES;
 
 use super::number;
+use super::records::{MAX_BYTES, Records, unreadable, wrong};
 use crate::exit::Usage;
 
-pub const MAX_BYTES: u64 = 512 << 20;
 const MAX_ROWS: usize = 10_000_000;
 
 /// The header is looked for among so many rows.
 const TITLE_ROWS: usize = 100;
 
-/// A last row that is added to the file. Only a quote that is never closed can hide it.
-const END: &str = "\0end";
+/// And in so many bytes.
+const TITLE_BYTES: u64 = 1 << 20;
 
 pub struct Row {
     pub item: ItemKey,
@@ -36,48 +36,22 @@ struct Header {
     location: Option<usize>,
 }
 
-pub fn too_large() -> Usage {
-    Usage::new(format!("the file is larger than the limit of {} MiB", MAX_BYTES >> 20))
-}
-
-pub fn wrong(line: usize, problem: impl std::fmt::Display) -> Usage {
-    Usage::new(format!("line {line}: {problem}. Nothing was written"))
-}
-
 /// Gives the rows in the order of their items. Those without a location are at `location`.
 pub fn read(input: impl Read, location: Option<&str>) -> Result<Vec<Row>> {
-    let mut bytes = Vec::new();
-    input
-        .take(MAX_BYTES + 1)
-        .read_to_end(&mut bytes)
-        .context(Usage::new("cannot read the file"))?;
-    ensure!(bytes.len() as u64 <= MAX_BYTES, too_large());
-    let text = String::from_utf8(bytes).map_err(|error| {
-        let line = 1 + line_breaks(&error.as_bytes()[..error.utf8_error().valid_up_to()]);
-        wrong(line, "the text is not UTF-8: save the file as \"CSV UTF-8\"")
-    })?;
-    let header = find_header(&text)?;
-
-    let (mut records, mut rows) = (records(&text, header.delimiter), Vec::new());
-    let (mut record, mut line, mut counted) = (StringRecord::new(), 1, 0);
-    for index in 0.. {
-        // The reader's own line numbers leave out empty lines and lone carriage returns.
-        let rest = text.get(records.position().byte() as usize..).unwrap_or_default();
-        let start = text.len() - rest.trim_start_matches(['\r', '\n']).len();
-        let first_line = line + line_breaks(&text.as_bytes()[counted..start]);
-        ensure!(records.read_record(&mut record)?, wrong(line, "a quote is never closed"));
-        if record.iter().eq([END]) && start == text.len() {
-            break;
-        }
-        (line, counted) = (first_line, start);
-        if index > header.row && !record.as_slice().ends_with(END) {
-            let row = header.parse(&record, location).map_err(|problem| wrong(line, problem))?;
-            rows.extend(row.map(|(item, stock)| Row { item, stock, line }));
-            ensure!(
-                rows.len() <= MAX_ROWS,
-                wrong(line, format!("there are more than the limit of {MAX_ROWS} rows"))
-            );
-        }
+    let (mut input, mut head) = (input.take(MAX_BYTES + 1), Vec::new());
+    input.by_ref().take(TITLE_BYTES).read_to_end(&mut head).context(unreadable())?;
+    let header = find_header(&head)?;
+    let (mut records, mut rows) = (Records::new(head.chain(input), header.delimiter), Vec::new());
+    for _ in 0..=header.row {
+        records.next()?;
+    }
+    while let Some((line, record)) = records.next()? {
+        let row = header.parse(record, location).map_err(|problem| wrong(line, problem))?;
+        rows.extend(row.map(|(item, stock)| Row { item, stock, line }));
+        ensure!(
+            rows.len() <= MAX_ROWS,
+            wrong(line, format!("there are more than the limit of {MAX_ROWS} rows"))
+        );
     }
     rows.sort_unstable_by(|a, b| (&a.item, a.line).cmp(&(&b.item, b.line)));
     let repeats = rows.array_windows().filter(|[a, b]| a.item == b.item);
@@ -87,24 +61,18 @@ pub fn read(input: impl Read, location: Option<&str>) -> Result<Vec<Row>> {
     Ok(rows)
 }
 
-fn records(text: &str, delimiter: u8) -> Reader<impl Read> {
-    let input = text.as_bytes().chain(&b"\n"[..]).chain(END.as_bytes());
-    ReaderBuilder::new().delimiter(delimiter).has_headers(false).flexible(true).from_reader(input)
-}
-
-fn line_breaks(bytes: &[u8]) -> usize {
-    let breaks = bytes.iter().filter(|byte| matches!(byte, b'\r' | b'\n')).count();
-    breaks - bytes.array_windows().filter(|pair| *pair == b"\r\n").count()
-}
-
 /// The delimiter is the one that makes a header of some row.
-fn find_header(text: &str) -> Result<Header> {
+fn find_header(head: &[u8]) -> Result<Header> {
+    let mut first_error = None;
     for delimiter in *b",;\t|" {
-        for (row, record) in records(text, delimiter).into_records().take(TITLE_ROWS).enumerate() {
-            let record = record?;
+        let mut records = Records::new(head, delimiter);
+        for row in 0..TITLE_ROWS {
+            // The fault may be that of the delimiter.
+            let next = records.next().map_err(|error| first_error.get_or_insert(error));
+            let Ok(Some((line, record))) = next else { break };
             let places = |name| {
                 let places = (0..record.len())
-                    .filter(|place| cell(&record, *place).eq_ignore_ascii_case(name));
+                    .filter(|place| cell(record, *place).eq_ignore_ascii_case(name));
                 Vec::from_iter(places)
             };
             match ["sku", "stock", "location"].map(places).each_ref().map(Vec::as_slice) {
@@ -113,16 +81,14 @@ fn find_header(text: &str) -> Result<Header> {
                     let (width, location) = (record.len(), location.first().copied());
                     return Ok(Header { delimiter, row, width, sku, stock, location });
                 }
-                _ => {
-                    let line = record.position().map_or(1, |it| it.line() as usize);
-                    bail!(wrong(line, "the header has `sku`, `stock` or `location` twice"));
-                }
+                _ => bail!(wrong(line, "the header has `sku`, `stock` or `location` twice")),
             }
         }
     }
-    bail!(Usage::new(format!(
+    let missing = format!(
         "none of the first {TITLE_ROWS} rows is a header with the columns `sku` and `stock`"
-    )))
+    );
+    Err(first_error.unwrap_or_else(|| Usage::new(missing).into()))
 }
 
 /// A cell without the spaces around it, or the `="007"` by which exports keep leading zeros.
@@ -146,7 +112,9 @@ impl Header {
         if sku.is_empty() && stock.is_empty() && location.is_none() {
             return Ok(None);
         }
-        if (self.width..record.len()).any(|place| !cell(record, place).is_empty()) {
+        // A last delimiter is harmless, unless it may have come from splitting `1,200`.
+        let may_be_split = number::parse(cell(record, self.stock + 1)).is_ok();
+        if (self.width..record.len()).any(|place| may_be_split || !cell(record, place).is_empty()) {
             let delimiter = char::from(self.delimiter);
             return Err(format!(
                 "it has more cells than the header: put a value with {delimiter:?} in quotes"

@@ -2,15 +2,19 @@
 
 mod file;
 mod number;
+mod records;
 
 use std::collections::VecDeque;
 use std::fs::File;
 use std::io;
+use std::thread::sleep;
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use chrono::{DateTime, SecondsFormat, Utc};
 use futures_lite::future::block_on;
 use serde_json::{Value, json};
+use stockroom::migrations::Backend;
 use stockroom::{Count, Error, InventoryRepository, ItemKey, Request, StocktakeReport};
 
 use file::Row;
@@ -24,6 +28,9 @@ const ROWS_PER_STEP: usize = 2000;
 
 /// Two steps run at once, and a third is ready.
 const STEPS_AHEAD: usize = 3;
+
+/// SQLite has one writer and no queue for it, so other processes need a gap between two steps.
+const SQLITE_GAP: Duration = Duration::from_millis(10);
 
 /// How many rows that were not applied are named.
 const MOST_NAMED: usize = 1000;
@@ -48,7 +55,7 @@ struct Totals {
 pub fn run(options: &Options, import: &Import, out: &mut Output) -> Result<Exit> {
     let inventory = options.open()?;
     // Before the file is read, which may take a while.
-    let now = inventory.now()?;
+    let now = inventory.read().now().run()?;
     let time = if let Some(AsOf::Time(time)) = import.as_of { time } else { now };
     let stamp = |time: DateTime<Utc>| time.to_rfc3339_opts(SecondsFormat::Micros, true);
     ensure!(
@@ -68,10 +75,13 @@ pub fn run(options: &Options, import: &Import, out: &mut Output) -> Result<Exit>
     let (bar, mut totals) =
         (output::progress("Importing", Some(rows.len() as u64)), Totals::default());
     let (mut steps, mut sent) = (rows.chunks(ROWS_PER_STEP), VecDeque::new());
+    let (ahead, gap) = match Backend::of(options.url()?)? {
+        Backend::Sqlite => (1, SQLITE_GAP),
+        _ => (STEPS_AHEAD, Duration::ZERO),
+    };
     let mut differences = std::iter::from_fn(|| {
-        sent.extend(
-            steps.by_ref().take(STEPS_AHEAD - sent.len()).map(|rows| (rows, job.send(rows))),
-        );
+        sleep(gap);
+        sent.extend(steps.by_ref().take(ahead - sent.len()).map(|rows| (rows, job.send(rows))));
         let (rows, reports) = sent.pop_front()?;
         bar.inc(rows.len() as u64);
         Some(
@@ -96,7 +106,7 @@ fn read(import: &Import, location: Option<&str>) -> Result<Vec<Row>> {
         return file::read(io::stdin().lock(), location);
     };
     let file = File::open(path).with_context(|| Usage::new(format!("cannot open {path:?}")))?;
-    ensure!(file.metadata()?.len() <= file::MAX_BYTES, file::too_large());
+    ensure!(file.metadata()?.len() <= records::MAX_BYTES, records::too_large());
     file::read(file, location)
 }
 
@@ -120,7 +130,7 @@ impl Job<'_> {
             if let Some((item, Error::InvalidInput { problem, .. })) =
                 report.refused.iter().find(|(_, error)| matches!(error, Error::InvalidInput { .. }))
             {
-                bail!(file::wrong(row_of(rows, item).line, problem));
+                bail!(records::wrong(row_of(rows, item).line, problem));
             }
         }
         Ok(())

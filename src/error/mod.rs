@@ -1,8 +1,12 @@
 //! The crate's error, and the values that it carries.
 
+mod kind;
+
 use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
+
+pub use kind::ErrorKind;
 
 use crate::{Hold, HoldState, ItemKey, Position};
 
@@ -12,12 +16,13 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 /// Why a call failed.
 ///
 /// Every variant but [`OutcomeUnknown`](Self::OutcomeUnknown) means that the request was not
-/// applied and never will be. Each variant's description starts with the HTTP status that suits it.
-/// A `key` is the request's idempotency key, and is `None` for calls that have none, such as reads.
+/// applied and never will be. A `key` is the request's idempotency key, and is `None` for calls that have none, such as reads.
 #[derive(Clone, Debug, thiserror::Error)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+#[cfg_attr(feature = "serde", serde(remote = "Self", tag = "kind", rename_all = "snake_case"))]
 #[non_exhaustive]
 pub enum Error {
-    /// 409: there are too few units. Contention never causes this.
+    /// There are too few units. Contention never causes this.
     #[error("insufficient stock: {}", Shortages(shortages))]
     #[non_exhaustive]
     InsufficientStock {
@@ -25,7 +30,7 @@ pub enum Error {
         shortages: Vec<Shortage>,
     },
 
-    /// 409: the request would take the count of its [limit](crate::Request::limit) too far.
+    /// The request would take the count of its [limit](crate::Request::limit) too far.
     #[error("limit {name:?} is reached: wanted {wanted}, and {left} of {most} are left")]
     #[non_exhaustive]
     LimitReached {
@@ -39,7 +44,7 @@ pub enum Error {
         left: i64,
     },
 
-    /// 404: there is no such item, hold, order, consumer or row.
+    /// There is no such item, hold, order, consumer or row.
     #[error("{subject} was not found")]
     #[non_exhaustive]
     NotFound {
@@ -47,7 +52,7 @@ pub enum Error {
         subject: Subject,
     },
 
-    /// 409: the item or row exists already.
+    /// The item or row exists already.
     #[error("{subject} already exists")]
     #[non_exhaustive]
     AlreadyExists {
@@ -55,17 +60,18 @@ pub enum Error {
         subject: Subject,
     },
 
-    /// 412: the write was based on a stale read. See [`Error::current`].
+    /// The write was based on a stale read. See [`Error::current`].
     #[error("{subject} has changed since it was read")]
     #[non_exhaustive]
     Conflict {
         /// What has changed.
         subject: Subject,
         /// How it is now.
+        #[cfg_attr(feature = "serde", serde(skip))]
         current: CurrentRow,
     },
 
-    /// 500: the row's version is the largest that its column can hold. Widen the column.
+    /// The row's version is the largest that its column can hold. Widen the column.
     #[error("{subject} cannot be written: its version is the largest that its column can hold")]
     #[non_exhaustive]
     VersionOverflow {
@@ -73,7 +79,7 @@ pub enum Error {
         subject: Subject,
     },
 
-    /// 422: the key was first used for a request with other content.
+    /// The key was first used for a request with other content.
     #[error("the key {key:?} was already used for a different request")]
     #[non_exhaustive]
     KeyReused {
@@ -81,7 +87,7 @@ pub enum Error {
         key: String,
     },
 
-    /// 410: the hold is past the point where this request could act on it.
+    /// The hold is past the point where this request could act on it.
     #[error("hold {hold:?} is {state}")]
     #[non_exhaustive]
     HoldClosed {
@@ -91,7 +97,7 @@ pub enum Error {
         state: HoldState,
     },
 
-    /// 409: the hold is not what the request was [expecting](crate::Request::expecting). It stays
+    /// The hold is not what the request was [expecting](crate::Request::expecting). It stays
     /// as it is.
     #[error("hold {:?} differs from what was expected", hold.key)]
     #[non_exhaustive]
@@ -100,15 +106,16 @@ pub enum Error {
         hold: Box<Hold>,
     },
 
-    /// 410: the movements since a count's time are no longer all in the ledger.
+    /// The movements since a count's time are no longer all in the ledger.
     #[error("the count of item {item} is older than the history that is kept")]
     #[non_exhaustive]
     HistoryPruned {
         /// The item.
+        #[cfg_attr(feature = "serde", serde(flatten))]
         item: ItemKey,
     },
 
-    /// 409: a confirm asks for more than is held, or a return for more than is still sold.
+    /// A confirm asks for more than is held, or a return for more than is still sold.
     #[error("more than order {order:?} has left: {}", Shortages(shortages))]
     #[non_exhaustive]
     ExceedsOrder {
@@ -118,7 +125,7 @@ pub enum Error {
         shortages: Vec<Shortage>,
     },
 
-    /// 409: a return asks for units that are still only held. It can succeed after their confirm.
+    /// A return asks for units that are still only held. It can succeed after their confirm.
     #[error("order {order:?} is not sold yet")]
     #[non_exhaustive]
     NotSoldYet {
@@ -126,7 +133,7 @@ pub enum Error {
         order: String,
     },
 
-    /// 409: a count of zero or more does not say whether it is net of the units that are owed.
+    /// A count of zero or more does not say whether it is net of the units that are owed.
     /// Give the net figure if it is negative, or record the difference with `adjust`.
     #[error(
         "item {item} owes {owed} units to backorders, which a count of the shelf would forgive"
@@ -134,22 +141,24 @@ pub enum Error {
     #[non_exhaustive]
     Backordered {
         /// The item.
+        #[cfg_attr(feature = "serde", serde(flatten))]
         item: ItemKey,
         /// The units that were sold beyond its stock.
         owed: i64,
     },
 
-    /// 409: the item cannot be deleted while it has live holds.
+    /// The item cannot be deleted while it has live holds.
     #[error("item {item} has {reserved} units on hold")]
     #[non_exhaustive]
     ItemHeld {
         /// The item.
+        #[cfg_attr(feature = "serde", serde(flatten))]
         item: ItemKey,
         /// Its units in live holds.
         reserved: i64,
     },
 
-    /// 410: events that follow this position have been pruned. Start again from a snapshot.
+    /// Events that follow this position have been pruned. Start again from a snapshot.
     #[error("the events after position {position} have been pruned")]
     #[non_exhaustive]
     PositionPruned {
@@ -157,7 +166,7 @@ pub enum Error {
         position: Position,
     },
 
-    /// 410: the database never gave out this position, or has lost it in a failover or a restore.
+    /// The database never gave out this position, or has lost it in a failover or a restore.
     /// Start again from a snapshot.
     #[error("position {position} is not in this database's feed")]
     #[non_exhaustive]
@@ -166,7 +175,7 @@ pub enum Error {
         position: Position,
     },
 
-    /// 400: the input is malformed or past one of the [limits](crate::limits).
+    /// The input is malformed or past one of the [limits](crate::limits).
     #[error("invalid input: {problem}")]
     #[non_exhaustive]
     InvalidInput {
@@ -174,7 +183,12 @@ pub enum Error {
         problem: String,
     },
 
-    /// 503: the queue is full.
+    /// A [confined](crate::InventoryRepository::confined) handle was used on another tenant.
+    #[error("this handle is confined to one tenant")]
+    #[non_exhaustive]
+    Forbidden {},
+
+    /// The queue is full.
     #[error("{} was turned away: the queue is full", Call(key))]
     #[non_exhaustive]
     Overloaded {
@@ -182,47 +196,55 @@ pub enum Error {
         key: Option<String>,
     },
 
-    /// 503: the deadline passed.
+    /// The deadline passed.
     #[error("{} timed out{}", Call(key), Because(cause))]
     #[non_exhaustive]
     TimedOut {
         /// The request's key.
         key: Option<String>,
         /// The last thing that went wrong, if anything did.
+        #[source]
+        #[cfg_attr(feature = "serde", serde(skip))]
         cause: Option<DatabaseError>,
     },
 
-    /// 504: the commit was sent and no answer came. Repeating the key settles it.
+    /// The commit was sent and no answer came. Repeating the key settles it.
     #[error("{} may or may not have been committed{}", Call(key), Because(cause))]
     #[non_exhaustive]
     OutcomeUnknown {
         /// The key to repeat.
         key: Option<String>,
         /// The last thing that went wrong, if anything did.
+        #[source]
+        #[cfg_attr(feature = "serde", serde(skip))]
         cause: Option<DatabaseError>,
     },
 
-    /// 503: the caller's transaction must be rolled back and run again from its start.
+    /// The caller's transaction must be rolled back and run again from its start.
     #[error("{} needs its transaction restarted: {cause}", Call(key))]
     #[non_exhaustive]
     RestartTransaction {
         /// The request's key.
         key: Option<String>,
         /// The deadlock, stale snapshot or lock that is in the way.
+        #[source]
+        #[cfg_attr(feature = "serde", serde(skip))]
         cause: DatabaseError,
     },
 
-    /// 500: Stockroom's tables are not in the database, or lack a migration.
+    /// Stockroom's tables are not in the database, or lack a migration.
     #[error(
-        "Stockroom's tables are missing or out of date: call `migrate()`, or run its migrations with the diesel CLI ({cause})"
+        "Stockroom's tables are missing or out of date: call `migrate()`, or run its migrations with the diesel CLI: {cause}"
     )]
     #[non_exhaustive]
     SchemaMissing {
         /// What the database said.
+        #[source]
+        #[cfg_attr(feature = "serde", serde(skip))]
         cause: DatabaseError,
     },
 
-    /// 500: the connection's type does not fit the repository's database.
+    /// The connection's type does not fit the repository's database.
     #[error("the repository uses {expected}, but the call names {found}")]
     #[non_exhaustive]
     ConnectionMismatch {
@@ -232,13 +254,15 @@ pub enum Error {
         found: &'static str,
     },
 
-    /// 500: the database cannot be reached, or has refused a statement.
+    /// The database cannot be reached, or has refused a statement.
     #[error("{} failed: {cause}", Call(key))]
     #[non_exhaustive]
     Database {
         /// The request's key.
         key: Option<String>,
         /// What went wrong.
+        #[source]
+        #[cfg_attr(feature = "serde", serde(skip))]
         cause: DatabaseError,
     },
 }
@@ -286,9 +310,11 @@ impl Error {
 
 /// A line that asks for more than there is.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
 pub struct Shortage {
     /// The item. It has no location if it could have come from any of several.
+    #[cfg_attr(feature = "serde", serde(flatten))]
     pub item: ItemKey,
     /// The units asked for, with all lines for the item added up.
     pub wanted: i64,
@@ -298,6 +324,7 @@ pub struct Shortage {
 
 /// What an error is about.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize), serde(rename_all = "snake_case"))]
 #[non_exhaustive]
 pub enum Subject {
     /// An item.

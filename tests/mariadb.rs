@@ -1,5 +1,8 @@
 //! The conformance suite on the server at `STOCKROOM_MYSQL_URL`, through Diesel's MariaDB backend.
 
+#[cfg(feature = "diesel-async")]
+#[path = "conformance/async_transactions.rs"]
+mod async_transactions;
 #[path = "conformance/batch_writers_on_servers.rs"]
 mod batch_writers_on_servers;
 #[path = "conformance/choices_on_servers.rs"]
@@ -22,4 +25,6 @@ mod prepared;
 mod support;
 
 type Conn = diesel::MariadbConnection;
+#[cfg(feature = "diesel-async")]
+type AsyncConn = diesel_async::AsyncMariadbConnection;
 const BACKEND: support::Backend = support::Backend::Mariadb;

@@ -1,5 +1,8 @@
 //! The conformance suite on the MySQL or MariaDB server at `STOCKROOM_MYSQL_URL`.
 
+#[cfg(feature = "diesel-async")]
+#[path = "conformance/async_transactions.rs"]
+mod async_transactions;
 #[path = "conformance/batch_writers_on_servers.rs"]
 mod batch_writers_on_servers;
 #[path = "conformance/choices_on_servers.rs"]
@@ -22,4 +25,6 @@ mod prepared;
 mod support;
 
 type Conn = diesel::MysqlConnection;
+#[cfg(feature = "diesel-async")]
+type AsyncConn = diesel_async::AsyncMysqlConnection;
 const BACKEND: support::Backend = support::Backend::Mysql;

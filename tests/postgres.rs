@@ -1,5 +1,8 @@
 //! The conformance suite on the server at `STOCKROOM_POSTGRES_URL`.
 
+#[cfg(feature = "diesel-async")]
+#[path = "conformance/async_transactions.rs"]
+mod async_transactions;
 #[path = "conformance/batch_writers_deferred.rs"]
 mod batch_writers_deferred;
 #[path = "conformance/batch_writers_on_servers.rs"]
@@ -28,4 +31,6 @@ mod plans;
 mod support;
 
 type Conn = diesel::PgConnection;
+#[cfg(feature = "diesel-async")]
+type AsyncConn = diesel_async::AsyncPgConnection;
 const BACKEND: support::Backend = support::Backend::Postgres;

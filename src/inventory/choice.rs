@@ -76,6 +76,7 @@ impl From<&Choice> for Choice {
 /// if another will do. If none fits, the [`Error::InsufficientStock`] is about the first.
 impl InventoryRepository {
     /// Sells the first of `alternatives` that can be filled.
+    /// Refused with [`Error::InsufficientStock`].
     ///
     /// ```
     /// # let inventory = stockroom::InventoryRepository::connect(":memory:")?;
@@ -90,12 +91,33 @@ impl InventoryRepository {
     }
 
     /// Holds the first of `alternatives` that can be filled, for `duration`.
+    /// Refused with [`Error::InsufficientStock`].
+    ///
+    /// ```
+    /// # let inventory = stockroom::InventoryRepository::connect(":memory:")?;
+    /// # inventory.migrate()?;
+    /// # inventory.create_many([("A1", 0), ("A2", 1), ("A3", 1)]).run()?;
+    /// let pairs = [[("A1", 1), ("A2", 1)], [("A2", 1), ("A3", 1)]];
+    /// let receipt = inventory.reserve_first(pairs, std::time::Duration::from_secs(600)).run()?;
+    /// assert!(receipt.line("A3").is_some());
+    /// # Ok::<(), stockroom::Error>(())
+    /// ```
     pub fn reserve_first(&self, alternatives: impl Into<Choice>, duration: Duration) -> Request {
         let draft = input::duration(duration).map(|time| (Verb::Reserve(time), Vec::new()));
         Request::new(self, draft, |answer| answer.receipt).choosing(alternatives.into())
     }
 
     /// Sells [any](Choice::any) `count` units of `items`.
+    /// Refused with [`Error::InsufficientStock`].
+    ///
+    /// ```
+    /// # let inventory = stockroom::InventoryRepository::connect(":memory:")?;
+    /// # inventory.migrate()?;
+    /// # inventory.create_many([("A1", 0), ("A2", 1), ("A3", 1)]).run()?;
+    /// let receipt = inventory.take_any(1, ["A1", "A2", "A3"]).run()?;
+    /// assert_eq!(receipt.lines[0].item.sku(), "A2");
+    /// # Ok::<(), stockroom::Error>(())
+    /// ```
     pub fn take_any(
         &self,
         count: i64,
@@ -105,6 +127,16 @@ impl InventoryRepository {
     }
 
     /// Holds [any](Choice::any) `count` units of `items`, for `duration`.
+    /// Refused with [`Error::InsufficientStock`].
+    ///
+    /// ```
+    /// # let inventory = stockroom::InventoryRepository::connect(":memory:")?;
+    /// # inventory.migrate()?;
+    /// # inventory.create_many([("A1", 0), ("A2", 1), ("A3", 1)]).run()?;
+    /// let ten_minutes = std::time::Duration::from_secs(600);
+    /// assert_eq!(inventory.reserve_any(2, ["A1", "A2", "A3"], ten_minutes).run()?.lines.len(), 2);
+    /// # Ok::<(), stockroom::Error>(())
+    /// ```
     pub fn reserve_any(
         &self,
         count: i64,

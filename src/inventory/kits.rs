@@ -37,6 +37,16 @@ impl InventoryRepository {
 
     /// Forgets the count of a [limit](Request::limit), as nothing else does. Refused with
     /// [`Error::ItemHeld`] while it has live holds.
+    ///
+    /// ```
+    /// # let inventory = stockroom::InventoryRepository::connect(":memory:")?;
+    /// # inventory.migrate()?;
+    /// # inventory.create("mug", 10).run()?;
+    /// inventory.take([("mug", 2)]).limit("ann", 2).run()?;
+    /// inventory.remove_limit("ann").run()?;
+    /// assert_eq!(inventory.read().limit_count("ann").run()?, 0);
+    /// # Ok::<(), stockroom::Error>(())
+    /// ```
     pub fn remove_limit(&self, name: impl AsRef<str>) -> Request {
         self.request(Verb::RemoveLimit, ItemKey::of_limit(name.as_ref()).map(|row| vec![(row, 0)]))
     }

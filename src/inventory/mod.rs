@@ -49,6 +49,16 @@ use crate::{Builder, Error, ItemKey, Repository, Result, Versioned};
 
 /// A shop's stock, in the shop's own database.
 ///
+/// | To | Use |
+/// |---|---|
+/// | Sell at once | [`take`](Self::take), or [`take_first`](Self::take_first) to choose |
+/// | Hold, and sell later | [`reserve`](Self::reserve), [`allocate`](Self::allocate), [`confirm`](Self::confirm), [`release`](Self::release) |
+/// | Keep the stock | [`create`](Self::create), [`restock`](Self::restock), [`take_back`](Self::take_back), [`stocktake`](Self::stocktake) |
+/// | Write your own rows with it | [`Request::with`], [`transaction`](Self::transaction) |
+/// | Read | [`read`](Self::read), [`cached_item`](Self::cached_item), [`feed`](Self::feed) |
+/// | Serve many shops | [`tenant`](Self::tenant), [`confined`](Self::confined) |
+/// | Look after it | [`migrate`](Self::migrate), [`audit`](Self::audit), [`prune`](Self::prune) |
+///
 /// Clones are cheap and share one pool, one queue and one cache, so make one for each process.
 /// Dropping the last clone blocks until the queued requests are answered, which the deadline
 /// bounds, and ends Stockroom's threads. An async service awaits [`close`](Self::close) instead.

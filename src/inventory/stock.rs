@@ -1,5 +1,7 @@
 //! The verbs that change an item's own counters.
 
+use std::borrow::Borrow;
+
 use super::{InventoryRepository, Request, input};
 use crate::limits::{self, MAX_ITEMS};
 use crate::model::Basis;
@@ -11,11 +13,19 @@ use crate::{Count, Error, IntoLine, ItemKey, Location, Result, Revision, Stockta
 impl InventoryRepository {
     /// Creates an item with `stock` units, or brings back a deleted one with its history.
     /// Refused with [`Error::AlreadyExists`], also if the SKU is a kit's name.
+    ///
+    /// ```
+    /// # let inventory = stockroom::InventoryRepository::connect(":memory:")?;
+    /// # inventory.migrate()?;
+    /// inventory.create("mug", 10).run()?;
+    /// inventory.create(stockroom::ItemKey::at("mug", "berlin"), 40).run()?;
+    /// # Ok::<(), stockroom::Error>(())
+    /// ```
     pub fn create(&self, item: impl Into<ItemKey>, stock: i64) -> Request {
         self.create_many([(item, stock)])
     }
 
-    /// Creates all of `items`, or none if one exists already.
+    /// Creates all of `items`, or is refused with [`Error::AlreadyExists`] and creates none.
     ///
     /// ```
     /// # let inventory = stockroom::InventoryRepository::connect(":memory:")?;
@@ -28,8 +38,17 @@ impl InventoryRepository {
         self.request(Verb::Create, input::levels(items, "stock"))
     }
 
-    /// Deletes a kit, or an item with a write-off of its stock. Its history and its keys stay. Refused with
-    /// [`Error::ItemHeld`] while it has live holds.
+    /// Deletes a kit, or an item with a write-off of its stock. Its history and its keys stay.
+    /// Refused with [`Error::ItemHeld`] while it has live holds.
+    ///
+    /// ```
+    /// # let inventory = stockroom::InventoryRepository::connect(":memory:")?;
+    /// # inventory.migrate()?;
+    /// # inventory.create("mug", 10).run()?;
+    /// inventory.delete("mug").reason("discontinued").run()?;
+    /// assert!(inventory.item("mug")?.is_none());
+    /// # Ok::<(), stockroom::Error>(())
+    /// ```
     pub fn delete(&self, item: impl Into<ItemKey>) -> Request {
         self.request(Verb::Delete, input::items([item]))
     }
@@ -53,7 +72,16 @@ impl InventoryRepository {
         self.request(Verb::Take, input::order(lines))
     }
 
-    /// Adds the units of a delivery.
+    /// Adds the units of a delivery. It creates no item, so an unknown one is [`Error::NotFound`].
+    ///
+    /// ```
+    /// # let inventory = stockroom::InventoryRepository::connect(":memory:")?;
+    /// # inventory.migrate()?;
+    /// # inventory.create("mug", 10).run()?;
+    /// let receipt = inventory.restock([("mug", 24)]).key("delivery-3").run()?;
+    /// assert_eq!(receipt.lines[0].stock, 34);
+    /// # Ok::<(), stockroom::Error>(())
+    /// ```
     pub fn restock(&self, lines: impl IntoIterator<Item = impl IntoLine>) -> Request {
         self.request(Verb::Restock, input::order(lines))
     }
@@ -62,18 +90,45 @@ impl InventoryRepository {
     ///
     /// A write-off may take held units, and the receipt then shows the shortfall. One of more than
     /// the stock and the backorder limit together is refused with [`Error::InsufficientStock`].
+    ///
+    /// ```
+    /// # let inventory = stockroom::InventoryRepository::connect(":memory:")?;
+    /// # inventory.migrate()?;
+    /// # inventory.create("mug", 10).run()?;
+    /// let receipt = inventory.adjust("mug", -1).reason("broken").actor("ann").run()?;
+    /// assert_eq!(receipt.lines[0].stock, 9);
+    /// # Ok::<(), stockroom::Error>(())
+    /// ```
     pub fn adjust(&self, item: impl Into<ItemKey>, change: i64) -> Request {
         self.request(Verb::Adjust, input::change(item.into(), change))
     }
 
     /// Lets `limit` units be sold beyond the stock. A limit below what is backordered already is
-    /// recorded, and the receipt shows the shortfall.
+    /// recorded, and the receipt shows the shortfall. A negative one is [`Error::InvalidInput`].
+    ///
+    /// ```
+    /// # let inventory = stockroom::InventoryRepository::connect(":memory:")?;
+    /// # inventory.migrate()?;
+    /// # inventory.create("mug", 10).run()?;
+    /// inventory.set_backorder_limit("mug", 5).run()?;
+    /// assert_eq!(inventory.take([("mug", 12)]).run()?.lines[0].stock, -2);
+    /// # Ok::<(), stockroom::Error>(())
+    /// ```
     pub fn set_backorder_limit(&self, item: impl Into<ItemKey>, limit: i64) -> Request {
         self.request(Verb::Backorder, input::levels([(item, limit)], "backorder limit"))
     }
 
     /// Keeps `units` from new sales and holds, and out of what is shown as available. It moves
     /// nothing, may be more than the stock, and stops no confirm of a live hold and no transfer.
+    /// A negative number is [`Error::InvalidInput`].
+    ///
+    /// ```
+    /// # let inventory = stockroom::InventoryRepository::connect(":memory:")?;
+    /// # inventory.migrate()?;
+    /// # inventory.create("mug", 10).run()?;
+    /// assert_eq!(inventory.set_safety_stock("mug", 2).run()?.lines[0].available, 8);
+    /// # Ok::<(), stockroom::Error>(())
+    /// ```
     pub fn set_safety_stock(&self, item: impl Into<ItemKey>, units: i64) -> Request {
         self.request(Verb::SafetyStock, input::levels([(item, units)], "safety stock"))
     }
@@ -93,14 +148,15 @@ impl InventoryRepository {
     /// assert_eq!(receipt.line(&shop).unwrap().stock, 20);
     /// # Ok::<(), stockroom::Error>(())
     /// ```
-    pub fn transfer(
+    pub fn transfer<S: AsRef<str>>(
         &self,
-        lines: impl IntoIterator<Item = (impl AsRef<str>, i64)>,
+        lines: impl IntoIterator<Item = impl Borrow<(S, i64)>>,
         from: impl Into<Location>,
         to: impl Into<Location>,
     ) -> Request {
         let (from, to): (Location, Location) = (from.into(), to.into());
-        let arriving = lines.into_iter().map(|(sku, units)| (ItemKey::at(sku, &to), units));
+        let arriving =
+            lines.into_iter().map(|line| (ItemKey::at(&line.borrow().0, &to), line.borrow().1));
         let lines = input::order(arriving).and_then(|arriving| with_source(arriving, from.name()));
         self.request(Verb::Transfer, lines)
     }
@@ -109,6 +165,16 @@ impl InventoryRepository {
     /// [`Error::ExceedsOrder`] if the order's returns would add up to more than it sold, or with
     /// [`Error::NotSoldYet`] if its hold has yet to sell them. The return of an item that has been
     /// deleted is recorded, and adds no stock.
+    ///
+    /// ```
+    /// # let inventory = stockroom::InventoryRepository::connect(":memory:")?;
+    /// # inventory.migrate()?;
+    /// # inventory.create("mug", 10).run()?;
+    /// inventory.take([("mug", 2)]).key("order-17").run()?;
+    /// let refund = inventory.take_back("order-17", [("mug", 1)]).key("refund-1").run()?;
+    /// assert_eq!(refund.lines[0].stock, 9);
+    /// # Ok::<(), stockroom::Error>(())
+    /// ```
     pub fn take_back(
         &self,
         order: impl AsRef<str>,

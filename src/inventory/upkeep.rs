@@ -20,6 +20,15 @@ impl InventoryRepository {
     /// The receipt has a line for each item that needed it. A long ledger is added up in
     /// steps, between which its buyers are served. The sum so far is stored, so a later audit or
     /// repair reads only what is new, and one that times out goes on from there when repeated.
+    ///
+    /// ```
+    /// # let inventory = stockroom::InventoryRepository::connect(":memory:")?;
+    /// # inventory.migrate()?;
+    /// # inventory.create("mug", 10).run()?;
+    /// let receipt = inventory.repair(["mug"]).reason("nightly audit").run()?;
+    /// assert!(receipt.lines.is_empty()); // nothing was wrong
+    /// # Ok::<(), stockroom::Error>(())
+    /// ```
     pub fn repair(&self, items: impl IntoIterator<Item = impl Into<ItemKey>>) -> Request {
         self.request(Verb::Repair, input::rows(items))
     }
@@ -28,6 +37,14 @@ impl InventoryRepository {
     ///
     /// Nothing depends on this: lapsed units are for sale at once. It brings the `reserved` column
     /// up to date for those who read the table with SQL.
+    ///
+    /// ```
+    /// # let inventory = stockroom::InventoryRepository::connect(":memory:")?;
+    /// # inventory.migrate()?;
+    /// # inventory.create("mug", 10).run()?;
+    /// assert!(inventory.sweep(&stockroom::Listing::first(1000))?.items.is_empty());
+    /// # Ok::<(), stockroom::Error>(())
+    /// ```
     pub fn sweep(&self, listing: &Listing) -> Result<Page<ItemKey>> {
         listing.check_without_level()?;
         let (tenant, shared) = (self.tenant_name()?, &self.shared);
@@ -57,7 +74,16 @@ impl InventoryRepository {
     /// [`Purge`](crate::EntryKind::Purge).
     ///
     /// It works in short transactions, each with a deadline of its own. Stop the tenant's traffic
-    /// first, and call it again if it fails part of the way.
+    /// first, and call it again if it fails part of the way. A [confined](Self::confined) handle
+    /// gets [`Error::Forbidden`](crate::Error::Forbidden).
+    ///
+    /// ```
+    /// # let inventory = stockroom::InventoryRepository::connect(":memory:")?;
+    /// # inventory.migrate()?;
+    /// inventory.tenant("acme").create("anvil", 3).run()?;
+    /// assert_eq!(inventory.purge_tenant("acme")?, 1);
+    /// # Ok::<(), stockroom::Error>(())
+    /// ```
     pub fn purge_tenant(&self, tenant: impl AsRef<str>) -> Result<usize> {
         let (tenant, database) = (tenant.as_ref(), &self.shared.database);
         self.check_unconfined()?;

@@ -25,7 +25,7 @@ fn a_stuck_hold_is_found_explained_and_released(shop: Shop) {
         inventory.reserve([("mug", 2)], Duration::from_secs(600)).key(key).run().unwrap();
     }
     inventory.allocate("paid").run().unwrap();
-    let holds = |options| column(&shop.json(options, 0), "key");
+    let holds = |options| column(&shop.json(options, 0), "hold");
     assert_eq!(
         [holds("holds"), holds("holds mug --state allocated")],
         [json!(["cart", "paid"]), json!(["paid"])]

@@ -1,6 +1,8 @@
 //! What must hold on every backend. The including file names `Conn` and `BACKEND`.
 
 mod allocations;
+#[cfg(all(feature = "diesel-async", any(feature = "postgres", feature = "mysql")))]
+pub mod async_host;
 mod backorders;
 pub mod batch_writers;
 mod books;
@@ -14,6 +16,7 @@ mod guide;
 mod holds;
 mod host_connections;
 mod input;
+mod integration;
 pub mod isolation;
 mod keys;
 mod kits;

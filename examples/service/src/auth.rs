@@ -5,16 +5,22 @@ use std::sync::Arc;
 
 use anyhow::ensure;
 use axum::extract::FromRequestParts;
-use axum::http::{StatusCode, header, request::Parts};
+use axum::http::{StatusCode, request::Parts};
 use chrono::TimeDelta;
+use headers::authorization::Bearer;
+use headers::{Authorization, HeaderMapExt};
 use jwt_compact::alg::{Hs256, Hs256Key};
 use jwt_compact::{AlgorithmExt, Claims, Header, TimeOptions, UntrustedToken};
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use crate::Shop;
 use crate::error::{Problem, Result};
 
 const SECRET_BYTES: usize = 32;
+
+/// Other services may share the secret, and their tokens must not pass here.
+const AUDIENCE: &str = "stockroom-service";
 
 /// The claims of a verified token.
 #[derive(Clone, Serialize, Deserialize, clap::Args)]
@@ -30,6 +36,14 @@ pub struct Caller {
     /// The version of the price list that applies to this user
     #[arg(long, default_value_t = 1)]
     pub price_list: u32,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Addressed {
+    /// A name, or a list of them.
+    aud: Value,
+    #[serde(flatten)]
+    caller: Caller,
 }
 
 impl Caller {
@@ -50,11 +64,10 @@ impl FromRequestParts<Arc<Shop>> for Caller {
     type Rejection = Problem;
 
     async fn from_request_parts(request: &mut Parts, shop: &Arc<Shop>) -> Result<Self> {
-        let value = request.headers.get(header::AUTHORIZATION);
-        let token = value.and_then(|value| value.to_str().ok()?.strip_prefix("Bearer "));
+        let token = request.headers.typed_get::<Authorization<Bearer>>();
         let unauthorized = |detail| Problem::new(StatusCode::UNAUTHORIZED, detail);
         let token = token.ok_or_else(|| unauthorized("send a bearer token".to_owned()))?;
-        let caller = shop.tokens.verify(token);
+        let caller = shop.tokens.verify(token.token());
         caller.map_err(|error| unauthorized(format!("the token is not valid: {error}")))
     }
 }
@@ -92,7 +105,8 @@ impl Tokens {
     }
 
     pub fn issue(&self, caller: Caller) -> anyhow::Result<String> {
-        let claims = Claims::new(caller).set_duration(&TimeOptions::default(), TimeDelta::hours(1));
+        let claims = Claims::new(Addressed { aud: AUDIENCE.into(), caller })
+            .set_duration(&TimeOptions::default(), TimeDelta::hours(1));
         Ok(Hs256.token(&Header::empty(), &claims, &self.0)?)
     }
 
@@ -104,6 +118,9 @@ impl Tokens {
         if claims.not_before.is_some() {
             claims.validate_maturity(&now)?;
         }
-        Ok(claims.custom)
+        let Addressed { aud, caller } = claims.custom;
+        let audience = aud.as_array().map_or(std::slice::from_ref(&aud), Vec::as_slice);
+        ensure!(audience.iter().any(|it| it == AUDIENCE), "it is meant for another service");
+        Ok(caller)
     }
 }

@@ -73,7 +73,7 @@ pub async fn product(
     Path(sku): Path<String>,
 ) -> Result<impl IntoResponse> {
     // This goes first because it refuses an overlong SKU, which would bloat the cache of prices.
-    let inventory = shop.inventory.tenant(&caller.tenant);
+    let inventory = shop.inventory.confined(&caller.tenant);
     let item = inventory.cached_item(&sku).await?;
     let available = item.map_or(0, |item| item.available);
 

@@ -11,17 +11,16 @@ use axum::extract::{Path, State};
 use axum::http::{HeaderMap, StatusCode};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
-use serde_json::{Value, json};
 use stockroom::{Error, HoldState, Receipt, Subject};
 
 use crate::Shop;
 use crate::auth::Caller;
 use crate::error::{Problem, Result};
-use crate::orders::{Change, Order, state_of};
+use crate::orders::{Change, Order};
 
 const HOLD_FOR: Duration = Duration::from_secs(600);
 
-type Reply = Result<(StatusCode, Json<Value>)>;
+type Reply = Result<(StatusCode, Json<Receipt>)>;
 
 #[derive(Deserialize)]
 pub struct Line {
@@ -39,11 +38,11 @@ pub async fn order(
     headers: HeaderMap,
     Json(lines): Json<Vec<Line>>,
 ) -> Reply {
-    let order = order_of(&caller, idempotency_key(&headers)?);
-    let inventory = shop.inventory.tenant(caller.tenant);
+    let order = order_of(&caller, &idempotency_key(&headers)?);
+    let inventory = shop.inventory.confined(caller.tenant);
     let sale = inventory.take(pairs(&lines)).key(&order.order_key).actor(caller.user);
     let receipt = sale.with(&shop.orders, Change::Insert(order)).await?;
-    Ok((StatusCode::CREATED, describe(&receipt)))
+    Ok((StatusCode::CREATED, Json(receipt)))
 }
 
 pub async fn reserve(
@@ -52,11 +51,11 @@ pub async fn reserve(
     headers: HeaderMap,
     Json(lines): Json<Vec<Line>>,
 ) -> Reply {
-    let order = order_of(&caller, idempotency_key(&headers)?);
-    let inventory = shop.inventory.tenant(caller.tenant);
+    let order = order_of(&caller, &idempotency_key(&headers)?);
+    let inventory = shop.inventory.confined(caller.tenant);
     let hold = inventory.reserve(pairs(&lines), HOLD_FOR).key(&order.order_key).actor(caller.user);
     let receipt = hold.with(&shop.orders, Change::Insert(order)).await?;
-    Ok((StatusCode::CREATED, describe(&receipt)))
+    Ok((StatusCode::CREATED, Json(receipt)))
 }
 
 /// A real service takes the payment first, so the hold may have lapsed by now. After a 410 the
@@ -67,21 +66,24 @@ pub async fn confirm(
     Path(key): Path<String>,
 ) -> Reply {
     let order = order_of(&caller, &key);
-    let inventory = shop.inventory.tenant(caller.tenant);
+    let inventory = shop.inventory.confined(caller.tenant);
     let sale = inventory.confirm_or_take(&order.order_key).actor(caller.user);
     let receipt = match sale.with(&shop.orders, Change::Update(order.clone())).await {
-        // The first two have closed the hold, so a repeat gets the third.
+        // All but the last have closed the hold, so a repeat gets the last.
         Err(
             refusal @ (Error::InsufficientStock { .. }
+            | Error::LimitReached { .. }
             | Error::NotFound { subject: Subject::Item(_), .. }
             | Error::HoldClosed { state: HoldState::Released, .. }),
         ) => {
             order.mark_released(&shop).await?;
-            return Err(Problem::new(StatusCode::GONE, refusal));
+            let mut problem = Problem::from(refusal);
+            problem.status = StatusCode::GONE;
+            return Err(problem);
         }
         outcome => outcome?,
     };
-    Ok((StatusCode::OK, describe(&receipt)))
+    Ok((StatusCode::OK, Json(receipt)))
 }
 
 pub async fn release(
@@ -90,17 +92,27 @@ pub async fn release(
     Path(key): Path<String>,
 ) -> Reply {
     let order = order_of(&caller, &key);
-    let inventory = shop.inventory.tenant(caller.tenant);
+    let inventory = shop.inventory.confined(caller.tenant);
     let release = inventory.release(&order.order_key).actor(caller.user);
     let receipt = release.with(&shop.orders, Change::Update(order)).await?;
-    Ok((StatusCode::OK, describe(&receipt)))
+    Ok((StatusCode::OK, Json(receipt)))
 }
 
-fn idempotency_key(headers: &HeaderMap) -> Result<&str> {
-    let key = headers.get("idempotency-key");
-    key.and_then(|key| key.to_str().ok())
-        .filter(|key| !key.is_empty())
-        .ok_or_else(|| Problem::new(StatusCode::BAD_REQUEST, "send an Idempotency-Key in ASCII"))
+/// The standard has the key in quotes. Many clients leave them out, and mean the same key.
+fn idempotency_key(headers: &HeaderMap) -> Result<String> {
+    let key = match Vec::from_iter(headers.get_all("idempotency-key"))[..] {
+        [key] => key.to_str().unwrap_or_default(),
+        _ => "",
+    };
+    let key = match key.starts_with('"') {
+        true => sfv::Parser::new(key)
+            .parse::<sfv::Item>()
+            .ok()
+            .and_then(|it| Some(it.bare_item.as_string()?.as_str().to_owned())),
+        false => Some(key.to_owned()),
+    };
+    key.filter(|key| !key.is_empty())
+        .ok_or_else(|| Problem::new(StatusCode::BAD_REQUEST, "send one Idempotency-Key, in ASCII"))
 }
 
 /// Keys are unique in a tenant, so each user gets a prefix. Otherwise one could replay or release
@@ -112,12 +124,4 @@ fn order_of(caller: &Caller, key: &str) -> Order {
         order_key: format!("{prefix}/{key}"),
         customer: caller.user.clone(),
     }
-}
-
-fn describe(receipt: &Receipt) -> Json<Value> {
-    Json(json!({
-        "state": state_of(receipt),
-        "replayed": receipt.replayed,
-        "expires_at": receipt.hold.as_ref().map(|hold| hold.expires_at.to_rfc3339()),
-    }))
 }

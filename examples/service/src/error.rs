@@ -5,54 +5,31 @@ use std::convert::Infallible;
 use axum::Json;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use serde_json::json;
-use stockroom::{Error, cache};
+use serde_json::{Value, json};
+use stockroom::{Error, ErrorKind, cache};
 
 pub type Result<T> = std::result::Result<T, Problem>;
 
 pub struct Problem {
-    status: StatusCode,
-    detail: String,
+    pub status: StatusCode,
+    body: Value,
 }
 
 impl Problem {
-    pub fn new(status: StatusCode, detail: impl ToString) -> Self {
-        let detail = detail.to_string();
-        Self { status, detail }
+    pub fn new(status: StatusCode, message: impl ToString) -> Self {
+        Self { status, body: json!({ "message": message.to_string() }) }
     }
 }
 
 impl From<Error> for Problem {
     fn from(error: Error) -> Self {
-        let status = match error {
-            Error::InvalidInput { .. } => StatusCode::BAD_REQUEST,
-            Error::NotFound { .. } => StatusCode::NOT_FOUND,
-            Error::InsufficientStock { .. }
-            | Error::AlreadyExists { .. }
-            | Error::Backordered { .. }
-            | Error::ExceedsOrder { .. }
-            | Error::ItemHeld { .. } => StatusCode::CONFLICT,
-            // It can be retried, but the service is not busy: the order's payment has yet to come.
-            Error::NotSoldYet { .. } => StatusCode::CONFLICT,
-            Error::HoldClosed { .. }
-            | Error::PositionPruned { .. }
-            | Error::PositionLost { .. } => StatusCode::GONE,
-            Error::Conflict { .. } => StatusCode::PRECONDITION_FAILED,
-            Error::KeyReused { .. } => StatusCode::UNPROCESSABLE_ENTITY,
-            Error::OutcomeUnknown { .. } => StatusCode::GATEWAY_TIMEOUT,
-            _ if error.is_retryable() => StatusCode::SERVICE_UNAVAILABLE,
-            _ => StatusCode::INTERNAL_SERVER_ERROR,
-        };
-        // What the database said is for the log, not for the client. Overload is only counted.
-        if status.is_server_error() && !matches!(error, Error::Overloaded { .. }) {
+        let status =
+            StatusCode::from_u16(error.http_status()).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
+        // What the database said is in the text, and not in the JSON. Overload is only counted.
+        if status.is_server_error() && error.kind() != ErrorKind::Overloaded {
             eprintln!("{error}");
         }
-        match status.as_u16() {
-            503 => Self::new(status, "the service is busy; repeat the request"),
-            504 => Self::new(status, "the outcome is unknown; repeat the request"),
-            500 => Self::new(status, "the request failed"),
-            _ => Self::new(status, error),
-        }
+        Self { status, body: json!(error) }
     }
 }
 
@@ -70,7 +47,6 @@ impl IntoResponse for Problem {
             _ => None,
         };
         let no_store = [(header::CACHE_CONTROL, "no-store")];
-        let body = Json(json!({ "error": self.detail }));
-        (self.status, no_store, advice, body).into_response()
+        (self.status, no_store, advice, Json(self.body)).into_response()
     }
 }

@@ -6,8 +6,9 @@ use axum::Json;
 use axum::extract::{Path, State};
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::IntoResponse;
+use headers::{ETag, HeaderMapExt, IfMatch};
 use serde::Deserialize;
-use serde_json::json;
+use stockroom::Item;
 
 use crate::Shop;
 use crate::auth::Caller;
@@ -25,7 +26,7 @@ pub async fn create(
     Json(lines): Json<Vec<Line>>,
 ) -> Result<StatusCode> {
     caller.require("stock")?;
-    let inventory = shop.inventory.tenant(caller.tenant);
+    let inventory = shop.inventory.confined(caller.tenant);
     let create = inventory.create_many(pairs(&lines));
     create.actor(caller.user).await?;
     Ok(StatusCode::CREATED)
@@ -38,15 +39,11 @@ pub async fn read(
     Path(sku): Path<String>,
 ) -> Result<impl IntoResponse> {
     caller.require("stock")?;
-    let inventory = shop.inventory.tenant(caller.tenant);
-    let item = inventory.offload(|inventory| inventory.item(sku)).await?;
+    let inventory = shop.inventory.confined(caller.tenant);
+    let item = inventory.read().item(sku).await?;
     let item = item.ok_or_else(|| Problem::new(StatusCode::NOT_FOUND, "there is no such item"))?;
-    let headers = [
-        (header::ETAG, format!("\"{}\"", item.revision)),
-        (header::CACHE_CONTROL, "no-store".to_owned()),
-    ];
-    let body = json!({ "stock": item.stock, "reserved": item.reserved });
-    Ok((headers, Json(body)))
+    let headers = [(header::ETAG, etag(&item)), (header::CACHE_CONTROL, "no-store".to_owned())];
+    Ok((headers, Json(item)))
 }
 
 /// Sets the stock, unless the item has changed since the read that `If-Match` names.
@@ -58,13 +55,32 @@ pub async fn stocktake(
     Json(count): Json<Count>,
 ) -> Result<StatusCode> {
     caller.require("stock")?;
-    let Some(etag) = headers.get(header::IF_MATCH) else {
+    let Some(condition) = headers.typed_get::<IfMatch>() else {
         let detail = "read the item, and send its ETag as If-Match";
         return Err(Problem::new(StatusCode::PRECONDITION_REQUIRED, detail));
     };
-    let read = etag.to_str().unwrap_or_default().trim_matches('"').parse()?;
-    let inventory = shop.inventory.tenant(caller.tenant);
-    let stocktake = inventory.stocktake(sku, count.stock, read);
-    stocktake.actor(caller.user).await?;
+    let inventory = shop.inventory.confined(caller.tenant);
+    let passes =
+        |item: &Item| etag(item).parse::<ETag>().is_ok_and(|it| condition.precondition_passes(&it));
+    let Some(item) = inventory.read().item(&sku).await?.filter(passes) else {
+        return Err(Problem::new(
+            StatusCode::PRECONDITION_FAILED,
+            "the item has changed, or is gone",
+        ));
+    };
+    // `*` asks only that the item exists, so a sale since our own read does not fail it.
+    let count = match condition.is_any() {
+        true => stockroom::Count::as_of(sku, count.stock, item.revision),
+        false => stockroom::Count::exact(sku, count.stock, item.revision),
+    };
+    if let Some((_, refusal)) =
+        inventory.stocktake_many([count]).actor(caller.user).await?.refused.pop()
+    {
+        return Err(refusal.into());
+    }
     Ok(StatusCode::NO_CONTENT)
+}
+
+fn etag(item: &Item) -> String {
+    format!("\"{}\"", item.revision)
 }

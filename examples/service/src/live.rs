@@ -37,7 +37,7 @@ pub async fn units_left(
     caller: Caller,
     Path(sku): Path<String>,
 ) -> Result<impl IntoResponse> {
-    let page = Page::open(shop.inventory.tenant(caller.tenant), sku.into()).await?;
+    let page = Page::open(shop.inventory.confined(caller.tenant), sku.into()).await?;
     let page = page.ok_or_else(|| Problem::new(StatusCode::NOT_FOUND, "there is no such item"))?;
     let first = page.available;
     let later = stream::unfold(page, async |page| {
@@ -57,18 +57,16 @@ impl Page {
         inventory: InventoryRepository,
         item: ItemKey,
     ) -> stockroom::Result<Option<Self>> {
-        let snapshot = inventory.offload(move |inventory| {
-            // The position comes first, so that the events after it cover what the read lacks.
-            let position = inventory.read().feed_end().run()?;
-            Ok(inventory.item(item)?.map(|it| Self {
-                inventory: inventory.clone(),
-                item: it.key,
-                position,
-                version: it.version,
-                available: it.available,
-            }))
-        });
-        snapshot.await
+        // The position comes first, so that the events after it cover what the read lacks.
+        let position = inventory.read().feed_end().await?;
+        let item = inventory.read().item(item).await?;
+        Ok(item.map(|it| Self {
+            inventory,
+            item: it.key,
+            position,
+            version: it.version,
+            available: it.available,
+        }))
     }
 
     /// Waits for a new figure. Gives `None` if the item is gone.

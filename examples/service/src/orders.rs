@@ -144,7 +144,7 @@ pub fn writer(driver: Driver) -> BatchWriter<Change> {
     })
 }
 
-pub fn state_of(receipt: &Receipt) -> &'static str {
+fn state_of(receipt: &Receipt) -> &'static str {
     receipt.hold.as_ref().map_or("confirmed", |hold| hold.state.as_str())
 }
 

@@ -34,20 +34,15 @@ pub struct Refusal(pub String);
 
 /// Prints `error` with its causes, and gives its exit code.
 pub fn report(error: &anyhow::Error) -> Exit {
+    // The library's messages end with their causes.
+    let mut causes = Vec::from_iter(error.chain().map(ToString::to_string));
+    causes.dedup_by(|cause, effect| effect.ends_with(&*cause));
     // A driver's message may span lines.
-    let message = format!("{error:#}").replace("\n\t", " ").replace('\n', " ");
+    let message = causes.join(": ").replace("\n\t", " ").replace('\n', " ");
     output::note(format!("error: {message}"));
     match error.downcast_ref() {
         Some(Error::InvalidInput { .. }) => Exit::Usage,
-        Some(
-            Error::InsufficientStock { .. }
-            | Error::NotFound { .. }
-            | Error::AlreadyExists { .. }
-            | Error::KeyReused { .. }
-            | Error::HoldClosed { .. }
-            | Error::PositionPruned { .. }
-            | Error::PositionLost { .. },
-        ) => Exit::No,
+        Some(refusal) if refusal.http_status() < 500 => Exit::No,
         Some(Error::SchemaMissing { .. }) => {
             output::note("hint: `stockroom migrate` creates them");
             Exit::Failed

@@ -4,13 +4,13 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, ensure};
 use chrono::{DateTime, TimeDelta, Utc};
-use serde_json::{Value, json};
+use serde_json::json;
 use stockroom::{Consumer, Event, Position, Pruned};
 
 use crate::args::{Options, PAGE};
 use crate::exit::{Exit, Usage};
-use crate::items::item_entry_record;
 use crate::output::{self, Output, counted};
+use crate::record;
 
 pub fn events(
     options: &Options,
@@ -32,7 +32,7 @@ pub fn events(
         Some(read.map_err(Into::into).map(|batch| {
             position = batch.end;
             is_done = end.is_some_and(|end| batch.events.is_empty() || position >= end);
-            batch.events.iter().filter(is_wanted).map(event_record).collect()
+            batch.events.iter().filter(is_wanted).map(record::event).collect()
         }))
     });
     if follow {
@@ -41,15 +41,6 @@ pub fn events(
         out.remark("No events.");
     }
     Ok(Exit::Done)
-}
-
-fn event_record(event: &Event) -> Value {
-    let mut record = json!({ "position": event.position.to_string(), "tenant": event.tenant });
-    for (name, value) in item_entry_record(&event.entry).as_object().into_iter().flatten() {
-        record[name] = value.clone();
-    }
-    record["available"] = event.available_after.into();
-    record
 }
 
 pub fn prune(options: &Options, age: Duration, dry_run: bool, out: &mut Output) -> Result<Exit> {
@@ -75,14 +66,7 @@ pub fn prune(options: &Options, age: Duration, dry_run: bool, out: &mut Output) 
             counted(lag, "event", "events")
         )
     }));
-    let record = json!({
-        "dry_run": dry_run,
-        "orders": pruned.orders,
-        "entries": pruned.entries,
-        "holds": pruned.holds,
-        "returns": pruned.returns,
-        "held_back_by": Vec::from_iter(pruned.held_back_by.iter().map(consumer_record)),
-    });
+    let record = record::join([json!({ "dry_run": dry_run }), json!(pruned)]);
     out.result(&record, &text)?;
     Ok(Exit::Done)
 }
@@ -102,20 +86,11 @@ pub fn consumers(options: &Options, remove: Option<&str>, out: &mut Output) -> R
     if let Some(name) = remove {
         inventory.feed(name).remove().run()?;
         out.result(&json!({ "removed": name }), &[format!("Removed consumer {name:?}.")])?;
-    } else if out.table([Ok(inventory
-        .read()
-        .consumers()
-        .run()?
-        .iter()
-        .map(consumer_record)
-        .collect())])?
-        == 0
-    {
+        return Ok(Exit::Done);
+    }
+    let consumers = inventory.read().consumers().run()?;
+    if out.table([Ok(consumers.iter().map(|it| json!(it)).collect())])? == 0 {
         out.remark("There are no consumers.");
     }
     Ok(Exit::Done)
-}
-
-fn consumer_record(Consumer { tenant, name, position, lag, .. }: &Consumer) -> Value {
-    json!({ "tenant": tenant, "name": name, "position": position.to_string(), "lag": lag })
 }

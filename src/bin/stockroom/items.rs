@@ -4,27 +4,22 @@ use std::iter;
 use std::num::NonZeroUsize;
 
 use anyhow::{Context, Result, bail};
-use serde_json::{Value, json};
-use stockroom::{Entry, History, InventoryRepository, Item, ItemKey, Listing, Page, Request};
+use serde_json::json;
+use stockroom::{History, InventoryRepository, ItemKey, Listing, Page, Request};
 
 use crate::args::{Note, Options, PAGE};
 use crate::exit::{Exit, Refusal};
-use crate::output::{Output, time};
+use crate::output::Output;
+use crate::record;
 
 /// Runs a request that changes one item.
 pub fn write(request: Request, note: &Note, out: &mut Output) -> Result<Exit> {
     let receipt = note.add_to(request).run()?;
     let line = receipt.lines.first().context("the receipt has no line")?;
-    let record = json!({
-        "sku": line.item.sku(),
-        "location": line.item.location(),
-        "change": line.change,
-        "stock": line.stock,
-        "shortfall": line.shortfall,
-        "version": line.version,
-        "key": receipt.key,
-        "replayed": receipt.replayed,
-    });
+    let record = record::join([
+        record::pick(line, "sku location change stock shortfall version"),
+        record::pick(&receipt, "key replayed"),
+    ]);
     let mut text = vec![format!(
         "{}: {:+} makes {} in stock at version {}",
         line.item, line.change, line.stock, line.version
@@ -52,7 +47,7 @@ pub fn show(options: &Options, sku: &str, out: &mut Output) -> Result<Exit> {
             .cloned()
             .collect(),
     };
-    let records: Vec<_> = items.iter().map(item_record).collect();
+    let records: Vec<_> = items.iter().map(record::item).collect();
     match &items[..] {
         [] => bail!(Refusal(format!("item {} was not found", options.item(sku)))),
         [only] if only.key == options.item(sku) => out.record(&records[0])?,
@@ -72,7 +67,7 @@ pub fn show(options: &Options, sku: &str, out: &mut Output) -> Result<Exit> {
 
 pub fn list(inventory: &InventoryRepository, first: Listing, out: &mut Output) -> Result<Exit> {
     let pages = pages(first, |listing| inventory.list(&listing));
-    let records = pages.map(|page| Ok(page?.iter().map(item_record).collect()));
+    let records = pages.map(|page| Ok(page?.iter().map(record::item).collect()));
     if out.table(records)? == 0 {
         out.remark("No items.");
     }
@@ -93,7 +88,7 @@ pub fn history(
         page.next.take_if(|_| left == 0);
         Ok(page)
     });
-    out.table(pages.map(|page| Ok(page?.iter().map(entry_record).collect())))?;
+    out.table(pages.map(|page| Ok(page?.iter().map(record::entry).collect())))?;
     Ok(Exit::Done)
 }
 
@@ -109,57 +104,5 @@ pub fn pages<T, Step>(
             next = page.next;
             page.items
         }))
-    })
-}
-
-/// What few shops use is left out while it is zero.
-fn item_record(item: &Item) -> Value {
-    let mut record = json!({
-        "sku": item.key.sku(),
-        "location": item.key.location(),
-        "stock": item.stock,
-        "reserved": item.reserved,
-        "available": item.available,
-        "backorder_limit": item.backorder_limit,
-        "shortfall": item.shortfall,
-        "version": item.version,
-    });
-    if (item.allocated, item.safety_stock) != (0, 0) {
-        record["allocated"] = item.allocated.into();
-        record["safety_stock"] = item.safety_stock.into();
-    }
-    record
-}
-
-fn entry_record(entry: &Entry) -> Value {
-    json!({
-        "version": entry.version,
-        "at": time(entry.at),
-        "kind": entry.kind.as_str(),
-        "change": entry.change,
-        "stock": entry.stock,
-        "reserved": entry.reserved,
-        "key": entry.key,
-        "order": entry.order,
-        "actor": entry.actor,
-        "reason": entry.reason,
-    })
-}
-
-/// For a list of the entries of several items.
-pub fn item_entry_record(entry: &Entry) -> Value {
-    json!({
-        "at": time(entry.at),
-        "kind": entry.kind.as_str(),
-        "sku": entry.item.sku(),
-        "location": entry.item.location(),
-        "change": entry.change,
-        "reserved_change": entry.reserved_change,
-        "stock": entry.stock,
-        "version": entry.version,
-        "key": entry.key,
-        "order": entry.order,
-        "actor": entry.actor,
-        "reason": entry.reason,
     })
 }

@@ -8,6 +8,7 @@ mod import;
 mod items;
 mod orders;
 mod output;
+mod record;
 mod schema;
 mod upkeep;
 

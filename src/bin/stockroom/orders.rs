@@ -1,13 +1,14 @@
 //! The commands about holds and orders.
 
 use anyhow::{Result, ensure};
-use serde_json::{Value, json};
-use stockroom::{HeldItem, History, HoldListing, InventoryRepository};
+use serde_json::json;
+use stockroom::{History, HoldListing, InventoryRepository};
 
 use crate::args::{Holds, Note, Options, PAGE};
 use crate::exit::{Exit, Refusal};
-use crate::items::{item_entry_record, pages};
-use crate::output::{Output, time};
+use crate::items::pages;
+use crate::output::Output;
+use crate::record;
 
 pub fn holds(options: &Options, filter: &Holds, out: &mut Output) -> Result<Exit> {
     let (inventory, items) = (options.open()?, options.listing());
@@ -16,24 +17,10 @@ pub fn holds(options: &Options, filter: &Holds, out: &mut Output) -> Result<Exit
     let pages = pages(listing.older_than(filter.older_than.unwrap_or_default()), |it| {
         inventory.read().holds(&it).run()
     });
-    if out.table(pages.map(|page| Ok(page?.iter().map(hold_record).collect())))? == 0 {
+    if out.table(pages.map(|page| Ok(page?.iter().map(record::hold).collect())))? == 0 {
         out.remark("No holds.");
     }
     Ok(Exit::Done)
-}
-
-fn hold_record(HeldItem { hold, state, line, reserved_at, expires_at, .. }: &HeldItem) -> Value {
-    use stockroom::HoldState::{Lapsed, Open};
-    json!({
-        "key": hold,
-        "sku": line.item.sku(),
-        "location": line.item.location(),
-        "state": state.as_str(),
-        "held": line.held,
-        "confirmed": line.confirmed,
-        "reserved_at": time(*reserved_at),
-        "expires_at": matches!(state, Open | Lapsed).then(|| time(*expires_at)),
-    })
 }
 
 pub fn order(inventory: &InventoryRepository, key: &str, out: &mut Output) -> Result<Exit> {
@@ -42,7 +29,7 @@ pub fn order(inventory: &InventoryRepository, key: &str, out: &mut Output) -> Re
         .collect::<Result<Vec<_>, _>>()?
         .concat();
     ensure!(!entries.is_empty(), Refusal(format!("order {key:?} was not found")));
-    out.table([Ok(entries.iter().map(item_entry_record).collect())])?;
+    out.table([Ok(entries.iter().map(record::item_entry).collect())])?;
     if let Some(hold) = inventory.hold(key)? {
         out.remark(format!("The hold is {}.", hold.state));
     }

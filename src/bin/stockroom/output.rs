@@ -5,7 +5,6 @@ use std::io::{self, ErrorKind, Write};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use chrono::{DateTime, SecondsFormat, Utc};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde_json::Value;
 use unicode_width::UnicodeWidthStr;
@@ -114,10 +113,6 @@ pub fn progress(task: &'static str, total: Option<u64>) -> ProgressBar {
     let bar = bar.with_style(style).with_prefix(task);
     bar.enable_steady_tick(Duration::from_millis(100));
     bar.with_finish(ProgressFinish::AndClear)
-}
-
-pub fn time(time: DateTime<Utc>) -> String {
-    time.to_rfc3339_opts(SecondsFormat::Millis, true)
 }
 
 /// As in "1 item" and "2 items".

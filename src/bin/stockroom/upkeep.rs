@@ -1,13 +1,14 @@
 //! The commands that walk over all the items of one tenant, or of all.
 
 use anyhow::{Result, ensure};
-use serde_json::{Value, json};
+use serde_json::json;
 use stockroom::{Finding, InventoryRepository, Listing, Page};
 
 use crate::args::{Options, PAGE, Reach};
 use crate::exit::{Exit, Usage};
 use crate::items::pages;
 use crate::output::{self, Output, counted};
+use crate::record;
 
 struct Tenant {
     /// `None` is the default tenant.
@@ -18,9 +19,9 @@ struct Tenant {
 pub fn sweep(options: &Options, reach: &Reach, out: &mut Output) -> Result<Exit> {
     let tenants = tenants(options, reach)?;
     let swept = walk("Sweeping", options, &tenants, InventoryRepository::sweep)?;
-    let records = swept.iter().map(|(tenant, item)| {
-        json!({ "tenant": tenant.name, "sku": item.sku(), "location": item.location() })
-    });
+    let records = swept
+        .iter()
+        .map(|(tenant, item)| record::join([json!({ "tenant": tenant.name }), json!(item)]));
     let count = counted(swept.len(), "item", "items");
     let text = format!("Recorded lapsed holds on {count}.");
     out.result(&records.collect(), &[text])?;
@@ -41,7 +42,10 @@ pub fn audit(options: &Options, reach: &Reach, repair: bool, out: &mut Output) -
         return Ok(Exit::Done);
     }
     // Printed first, so that a repair that fails does not hide them.
-    out.table([Ok(findings.iter().map(finding_record).collect())])?;
+    out.table([Ok(findings
+        .iter()
+        .map(|(tenant, it)| record::finding(tenant.name.as_deref(), it))
+        .collect())])?;
     let count = counted(findings.len(), "item", "items");
     if repair {
         mend(&findings)?;
@@ -105,23 +109,4 @@ fn walk<'a, T>(
         }
     }
     Ok(found)
-}
-
-fn finding_record((tenant, finding): &(&Tenant, Finding)) -> Value {
-    let mut record = json!({
-        "tenant": tenant.name,
-        "sku": finding.item.sku(),
-        "location": finding.item.location(),
-        "version": finding.version,
-        "stock": finding.stock,
-        "ledger_stock": finding.ledger_stock,
-        "reserved": finding.reserved,
-        "held": finding.held,
-        "unrecorded_versions": finding.unrecorded_versions,
-    });
-    if finding.allocated != finding.allocations {
-        record["allocated"] = finding.allocated.into();
-        record["allocations"] = finding.allocations.into();
-    }
-    record
 }

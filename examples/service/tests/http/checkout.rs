@@ -39,9 +39,12 @@ fn an_order_is_made_once() {
         let order = |key, quantity| service.buy("/orders", &buyer, key, quantity);
         assert_eq!(order("k", 2).json()["replayed"], false);
         assert_eq!(order("k", 2).json()["replayed"], true);
+        assert_eq!(order("\"k\"", 2).json()["replayed"], true);
+        assert_eq!(order("\"k", 2).status, 400);
         assert_eq!(order("K", 1).status, 201);
         assert_eq!(order("k", 3).status, 422);
-        assert_eq!(order("many", 8).status, 409);
+        let refused = order("many", 8);
+        assert_eq!((refused.status, &refused.json()["kind"]), (409, &json!("insufficient_stock")));
         assert_eq!(order("none", 0).status, 400);
         let keyless = service.send("POST /orders", &buyer, &[], tickets(1));
         assert_eq!(keyless.status, 400);
@@ -85,7 +88,7 @@ fn a_rush_of_orders_and_holds_sells_exactly_the_stock() {
 fn a_hold_is_confirmed_or_released_by_its_owner_alone() {
     on_every_backend(|service, database| {
         let (buyer, other) = (token(&["acme", "buyer"]), token(&["acme", "other"]));
-        assert_eq!(service.buy("/holds", &buyer, "a", 2).json()["state"], "open");
+        assert_eq!(service.buy("/holds", &buyer, "a", 2).json()["hold"]["state"], "open");
         assert_eq!(service.buy("/holds", &buyer, "b", 3).status, 201);
         assert_eq!(service.available(&buyer), 5);
         assert_eq!(orders(database, "open"), 2);
@@ -115,14 +118,20 @@ fn a_stocktake_needs_a_current_etag() {
         let stale = read();
         service.buy("/orders", &buyer, "k", 5);
         assert_eq!(count(&staff, &[]), 428);
-        assert_eq!(count(&staff, &[("if-match", "*")]), 400);
         assert_eq!(count(&staff, &[("if-match", stale.header("etag"))]), 412);
 
         let fresh = read();
         assert_eq!(fresh.json()["stock"], 5);
         assert_eq!(count(&buyer, &[("if-match", fresh.header("etag"))]), 403);
-        assert_eq!(count(&staff, &[("if-match", fresh.header("etag"))]), 204);
+        assert_eq!(count(&staff, &[("if-match", &format!("W/{}", fresh.header("etag")))]), 412);
+        let list = format!("{}, {}", stale.header("etag"), fresh.header("etag"));
+        assert_eq!(count(&staff, &[("if-match", &list)]), 204);
+        service.buy("/orders", &buyer, "next", 5);
+        assert_eq!(count(&staff, &[("if-match", "*")]), 204);
         assert_eq!(read().json()["stock"], 12);
+        let missing =
+            service.send("PUT /items/mug", &staff, &[("if-match", "*")], json!({ "stock": 1 }));
+        assert_eq!(missing.status, 412);
     });
 }
 

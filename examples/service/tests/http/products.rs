@@ -61,16 +61,20 @@ fn a_stampede_reaches_the_catalogue_once() {
 #[test]
 fn only_a_signed_and_current_token_is_accepted() {
     let service = Service::on(":memory:", &[]);
-    let sign = |secret: &str, expiry: Option<i64>| {
-        let caller = json!({ "tenant": "acme", "sub": "buyer", "scope": "", "price_list": 1 });
+    let sign_for = |audience: Value, secret: &str, expiry: Option<i64>| {
+        let caller = json!({ "aud": audience, "tenant": "acme", "sub": "buyer", "scope": "", "price_list": 1 });
         let mut claims = Claims::new(caller);
         claims.expiration = expiry.and_then(chrono::DateTime::from_timestamp_secs);
         let key = Hs256Key::new(secret);
         Hs256.token(&Header::empty(), &claims, &key).unwrap()
     };
+    let sign = |secret, expiry| sign_for(json!("stockroom-service"), secret, expiry);
     let (past, future) = (Some(1_000_000_000), Some(10_000_000_000));
     for (token, status) in [
         (sign(SECRET, future), 200),
+        (sign_for(json!(["billing", "stockroom-service"]), SECRET, future), 200),
+        (sign_for(json!("billing"), SECRET, future), 401),
+        (sign_for(Value::Null, SECRET, future), 401),
         (sign(SECRET, past), 401),
         (sign(SECRET, None), 401),
         (sign("another secret", future), 401),
@@ -79,6 +83,13 @@ fn only_a_signed_and_current_token_is_accepted() {
     ] {
         assert_eq!(service.ask("GET /products/mug", &token).status, status);
     }
+    let lower_case = format!("bearer {}", sign(SECRET, future));
+    assert_eq!(
+        service
+            .send("GET /products/mug", "", &[("authorization", &lower_case)], Value::Null)
+            .status,
+        200
+    );
 }
 
 #[test]

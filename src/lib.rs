@@ -54,3 +54,7 @@ struct TheFeed;
 #[cfg(doctest)]
 #[doc = include_str!("../docs/operations.md")]
 struct Operations;
+
+#[cfg(all(doctest, feature = "serde", feature = "testing"))]
+#[doc = include_str!("../docs/integrating.md")]
+struct Integrating;

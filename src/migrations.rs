@@ -82,10 +82,6 @@ impl Backend {
     }
 }
 
-#[cfg(all(doctest, feature = "postgres"))]
-#[doc = include_str!("../docs/getting-started.md")]
-struct GettingStarted;
-
 #[cfg(test)]
 mod tests {
     use super::Backend;

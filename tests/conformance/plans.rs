@@ -123,3 +123,32 @@ fn no_table_is_scanned_on_the_hosts_connection() {
     });
     assert_eq!(scans, 0);
 }
+
+#[test]
+fn a_join_on_the_view_can_use_the_hosts_index() {
+    use diesel::prelude::*;
+    use stockroom::schema::stockroom_levels as levels;
+    diesel::table!(products (sku) { sku -> Text, name -> Text });
+    diesel::allow_tables_to_appear_in_same_query!(products, levels);
+
+    let shop = crate::conformance::shop::Shop::with(&[("7", 3)]);
+    shop.sql().run("CREATE TABLE products (sku text PRIMARY KEY, name text NOT NULL)");
+    shop.sql()
+        .run(&format!("INSERT INTO products SELECT n, 'mug' FROM generate_series(1, {GROWTH}) n"));
+    shop.sql().run("ANALYZE");
+    let by_hosts_index =
+        products::sku.eq(levels::sku.collate(diesel::collation::Custom("\"default\"")));
+    let join = products::table
+        .inner_join(levels::view.on(levels::sku.eq(products::sku).and(by_hosts_index)));
+    shop.connection().test_transaction(|conn| {
+        let rows = join.filter(levels::tenant.eq("")).select((products::name, levels::available));
+        assert_eq!(rows.load::<(String, i64)>(conn)?, [("mug".into(), 3)]);
+        let scans = "pg_stat_get_xact_numscans('products'::regclass)";
+        assert_eq!(
+            diesel::select(diesel::dsl::sql::<diesel::sql_types::BigInt>(scans))
+                .get_result::<i64>(conn)?,
+            0
+        );
+        QueryResult::Ok(())
+    });
+}

@@ -59,7 +59,7 @@ impl Queue {
         call: &Call,
     ) -> Result<(Verdict, Scope), Fault> {
         let (context, needs) = (&self.0.context, call.command.needs());
-        let _places = closure::queue_for(self.0.jobs.item_rows(needs).0.into_vec())?;
+        let _places = closure::queue_for(self.0.submissions.item_rows(needs).0.into_vec())?;
         let first =
             || Strategy::new(Locking::All, needs.scans_ledger(), Wait::Until(call.deadline));
         let (mut strategy, mut pauses) = (first(), 0);

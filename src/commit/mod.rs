@@ -11,11 +11,11 @@ mod call;
 mod direct;
 mod fast_path;
 mod host_rows;
-mod jobs;
 mod queue;
 mod recovery;
 mod round;
 mod scheduler;
+mod submissions;
 
 use std::sync::Arc;
 

@@ -9,8 +9,8 @@ use std::time::{Duration, Instant};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use super::call::{Call, Reply};
-use super::jobs::Jobs;
 use super::scheduler::{Batch, Limits, Outcome, Scheduler, TICK};
+use super::submissions::Submissions;
 use super::{Context, HostRow, batch, host_rows};
 use crate::db::{Database, Drained, InFlight};
 use crate::rules::Command;
@@ -30,7 +30,7 @@ pub struct Queue(pub(super) Arc<Shared>);
 
 pub struct Shared {
     pub context: Context,
-    pub jobs: Jobs,
+    pub submissions: Submissions,
     pub in_flight: InFlight,
     state: Mutex<State>,
     wake_worker: Condvar,
@@ -65,7 +65,7 @@ impl Queue {
             threads: Vec::new(),
         };
         let queue = Self(Arc::new(Shared {
-            jobs: Jobs::new(context.memory.clone()),
+            submissions: Submissions::new(context.memory.clone()),
             context,
             in_flight: InFlight::default(),
             state: Mutex::new(state),
@@ -134,13 +134,13 @@ impl Drop for Queue {
 
 impl Shared {
     pub fn push(self: &Arc<Self>, call: Arc<Call>) {
-        let (now, job) = (call.arrived, self.jobs.describe(call));
+        let (now, submission) = (call.arrived, self.submissions.describe(call));
         let mut state = self.state.lock();
         if std::mem::take(&mut state.timer_sleeps) {
             self.wake_timer.notify_one();
         }
         let had_work = state.scheduler.has_work();
-        let shed = state.scheduler.submit(job, now);
+        let shed = state.scheduler.submit(submission, now);
         if had_work {
             drop(state)
         } else {
@@ -178,10 +178,12 @@ impl Shared {
         self: &Arc<Self>,
         state: &mut State,
         name: &str,
-        job: fn(&Arc<Self>),
+        submission: fn(&Arc<Self>),
     ) -> io::Result<()> {
         let shared = self.clone();
-        state.threads.push(thread::Builder::new().name(name.into()).spawn(move || job(&shared))?);
+        state
+            .threads
+            .push(thread::Builder::new().name(name.into()).spawn(move || submission(&shared))?);
         Ok(())
     }
 

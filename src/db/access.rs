@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::{Database, Fault, Job, Session, Use, Wait, block_on, closure};
+use super::{Database, Fault, Guard, Job, Session, Use, Wait, closure};
 use crate::Result;
 
 pub struct Access<'a> {
@@ -50,7 +50,7 @@ impl<'a> Access<'a> {
             Target::Pool(purpose, caller) => {
                 let read =
                     move || database.read_as(purpose, deadline, async |it| job.run(it).await);
-                self.database.read_threads.run_for(caller, deadline, read).await?
+                self.database.threads(purpose).run_for(caller, deadline, read).await?
             }
             Target::Connection(ref mut session) => reported(job.run(&mut **session).await),
         }
@@ -60,29 +60,22 @@ impl<'a> Access<'a> {
         let (database, deadline) = (self.database.clone(), self.deadline);
         match self.target {
             Target::Pool(purpose, caller) => {
-                let write = move || {
-                    database.with_lease(purpose, deadline, |it| {
-                        block_on(write_on(&database, it, deadline, &job))
-                    })
-                };
+                let write =
+                    move || database.write_as(purpose, deadline, async |it| job.run(it).await);
                 self.database.write_threads.run_for(caller, deadline, write).await?
             }
             Target::Connection(ref mut session) => {
-                reported(write_on(&database, &mut **session, deadline, &job).await)
+                // `write_on` takes an async closure, whose future is not known to be `Send`.
+                let write = async {
+                    let guard =
+                        Guard::begin(&database.pool, &mut **session, Wait::Until(deadline)).await?;
+                    let outcome = job.run(&mut **session).await;
+                    guard.finish(&mut **session, outcome).await
+                };
+                reported(write.await)
             }
         }
     }
-}
-
-async fn write_on<T: 'static>(
-    database: &Database,
-    session: &mut dyn Session,
-    deadline: Instant,
-    job: &Job<T>,
-) -> Result<T, Fault> {
-    let guard = super::Guard::begin(&database.pool, session, Wait::Until(deadline)).await?;
-    let outcome = job.run(session).await;
-    guard.finish(session, outcome).await
 }
 
 fn reported<T>(outcome: Result<T, Fault>) -> Result<T> {

@@ -11,7 +11,7 @@ use futures_lite::StreamExt;
 use super::backend::Supported;
 use super::session::{Columns, SqlFuture, outdated};
 use super::statement::Sent;
-use super::{Caller, Dialect, OnRow, Session, Statement};
+use super::{Caller, Dialect, Fault, OnRow, Session, Statement};
 use crate::{Error, Result};
 
 /// A `diesel-async` connection that a request can [run on](crate::Request::run_on_async): to
@@ -26,8 +26,8 @@ impl<C: AsyncConnection<Backend: Supported>> SupportedAsyncConnection for C {}
 
 pub struct AsyncSession<'c, C: SupportedAsyncConnection> {
     connection: &'c mut C,
-    /// Whether the host has a transaction open, once that is known.
-    is_in_hosts: Option<bool>,
+    /// Whether a statement has been sent, and its answer not yet read.
+    is_waiting: bool,
     /// Whether dropping this would leave half a write behind.
     is_writing: bool,
     /// What a batch writer is offered, and none takes.
@@ -45,12 +45,13 @@ impl<'c, C: SupportedAsyncConnection> AsyncSession<'c, C> {
             });
         }
         let mut session =
-            Self { connection, is_in_hosts: None, is_writing: false, no_connection: NoConnection };
-        session.is_in_hosts = session.in_transaction().is_ok_and(|it| it).then_some(true);
+            Self { connection, is_waiting: false, is_writing: false, no_connection: NoConnection };
+        // This fails if an earlier future was dropped.
+        session.in_transaction().map_err(|fault| fault.into_error(None))?;
         Ok(session)
     }
 
-    /// From now until [`end_write`](Self::end_write), dropping this fails the transaction.
+    /// From now until [`end_write`](Self::end_write), dropping this ends the connection.
     pub fn for_write(connection: &'c mut C) -> Result<Self> {
         let mut session = Self::new(connection)?;
         session.is_writing = true;
@@ -64,23 +65,35 @@ impl<'c, C: SupportedAsyncConnection> AsyncSession<'c, C> {
 
 impl<C: SupportedAsyncConnection> Drop for AsyncSession<'_, C> {
     fn drop(&mut self) {
-        if !self.is_writing {
-            return;
-        }
-        // PostgreSQL's driver queues a statement at its first poll, so the rows are freed at once.
-        // MySQL's may be in the middle of a packet, and the server frees them when it is closed.
-        if let (Dialect::Postgres, Some(is_in_hosts)) = (self.dialect(), self.is_in_hosts) {
-            let sql = if is_in_hosts { "ROLLBACK; BEGIN READ ONLY" } else { "ROLLBACK" };
-            let _ = pin!(self.connection.batch_execute(sql))
-                .poll(&mut Context::from_waker(Waker::noop()));
-            if !is_in_hosts {
-                return self.set_transaction_depth(0);
+        let end = match self.dialect() {
+            Dialect::Postgres if self.is_writing => {
+                "ROLLBACK; SELECT pg_terminate_backend(pg_backend_pid())"
             }
-        }
-        if self.dialect() == Dialect::Mysql || self.is_in_hosts.is_some() {
-            self.discard();
-        }
+            // This driver would take the unread answer for that of the next statement.
+            Dialect::Mysql if self.is_writing || self.is_waiting => {
+                "KILL CONNECTION CONNECTION_ID()"
+            }
+            _ => return,
+        };
+        // We cannot close the connection, so the server does. That frees its rows, and fails even a
+        // `COMMIT` that is sent as SQL. The drivers send a statement at its first poll.
+        let _ =
+            pin!(self.connection.batch_execute(end)).poll(&mut Context::from_waker(Waker::noop()));
+        self.discard();
     }
+}
+
+/// Sets `is_waiting` until `answer` has come.
+fn watched<'a, T>(
+    is_waiting: &'a mut bool,
+    answer: impl Future<Output = Result<T, Fault>> + Send + 'a,
+) -> SqlFuture<'a, T> {
+    Box::pin(async move {
+        *is_waiting = true;
+        let answer = answer.await;
+        *is_waiting = false;
+        answer
+    })
 }
 
 impl<C: SupportedAsyncConnection> Session for AsyncSession<'_, C> {
@@ -89,13 +102,13 @@ impl<C: SupportedAsyncConnection> Session for AsyncSession<'_, C> {
     }
 
     fn script<'a>(&'a mut self, sql: &'a str) -> SqlFuture<'a, ()> {
-        Box::pin(async move { Ok(self.connection.batch_execute(sql).await?) })
+        watched(&mut self.is_waiting, async { Ok(self.connection.batch_execute(sql).await?) })
     }
 
     fn execute<'a>(&'a mut self, statement: &'a Statement) -> SqlFuture<'a, usize> {
         let sent = Sent::new(statement, self.in_transaction().unwrap_or(false));
         let count = self.connection.execute_returning_count(sent);
-        Box::pin(async move { count.await.map_err(outdated) })
+        watched(&mut self.is_waiting, async move { count.await.map_err(outdated) })
     }
 
     fn query<'a>(
@@ -105,7 +118,7 @@ impl<C: SupportedAsyncConnection> Session for AsyncSession<'_, C> {
     ) -> SqlFuture<'a, ()> {
         let sent = Sent::new(statement, self.in_transaction().unwrap_or(false));
         let rows = self.connection.load(sent);
-        Box::pin(async move {
+        watched(&mut self.is_waiting, async move {
             let mut rows = pin!(rows.await.map_err(outdated)?);
             while let Some(row) = rows.next().await {
                 on_row(&mut Columns::<_, C::Backend>::of(row.map_err(outdated)?))?;
@@ -141,9 +154,7 @@ impl<C: SupportedAsyncConnection> Session for AsyncSession<'_, C> {
                 "SELECT current_setting('stockroom.probe', true) IS NOT DISTINCT FROM 'open'",
                 [],
             );
-            let is_open =
-                (self as &mut dyn Session).one(&probe.uncached(), |row| row.flag()).await?;
-            Ok(*self.is_in_hosts.insert(is_open))
+            (self as &mut dyn Session).one(&probe.uncached(), |row| row.flag()).await
         })
     }
 }

@@ -18,7 +18,7 @@ use super::url::{self, Target};
 use super::{Fault, Pool, PoolConnection, RetryPolicy, RowId, Use};
 use crate::{DatabaseError, Error, Result};
 
-/// How long to wait for a server, if the URL does not say.
+/// The least time to wait for a server. The URL may ask for more.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(6);
 
 /// Lets a driver's own timeout come first, as its error says more.

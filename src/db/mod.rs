@@ -85,6 +85,8 @@ pub struct Database {
     /// These are apart, so that writes that wait for a lock cannot keep a read from its thread.
     pub read_threads: Threads,
     pub write_threads: Threads,
+    /// For an async caller that has rows locked, and must not queue behind others' work.
+    round_threads: Threads,
 }
 
 impl Database {
@@ -92,6 +94,7 @@ impl Database {
         Self {
             closures: RowQueue::new(settings.queue_size),
             read_threads: Threads::new(pool.most_leases(), settings.queue_size),
+            round_threads: Threads::new(pool.most_leases(), settings.queue_size),
             write_threads: Threads::new(pool.most_leases() + WAITING_THREADS, settings.queue_size),
             pool,
             settings,
@@ -116,6 +119,14 @@ impl Database {
             let mut lease = self.pool.get(purpose, deadline)?;
             work(&mut lease).map_err(|fault| lease.diagnose(fault))
         })
+    }
+
+    /// The threads that do an async caller's short work for `purpose`.
+    pub fn threads(&self, purpose: Use) -> &Threads {
+        match purpose {
+            Use::Round => &self.round_threads,
+            _ => &self.read_threads,
+        }
     }
 
     /// Runs `read` on the latest committed data.
@@ -159,8 +170,16 @@ impl Database {
 
     /// Runs `write` in a transaction, and commits it.
     pub fn write<T>(&self, write: impl AsyncFn(&mut dyn Session) -> Result<T, Fault>) -> Result<T> {
-        let deadline = self.deadline();
-        self.with_lease(Use::Long, deadline, |it| {
+        self.write_as(Use::Long, self.deadline(), write)
+    }
+
+    fn write_as<T>(
+        &self,
+        purpose: Use,
+        deadline: Instant,
+        write: impl AsyncFn(&mut dyn Session) -> Result<T, Fault>,
+    ) -> Result<T> {
+        self.with_lease(purpose, deadline, |it| {
             block_on(self.write_on(it, Wait::Until(deadline), &write))
         })
     }

@@ -8,10 +8,10 @@ use std::time::Duration;
 
 use smol_str::SmolStr;
 
-use super::InventoryRepository;
 use super::availability::{Sku, read_skus};
 use super::observer::{Change, Observe, Observer};
 use super::reads::read_item;
+use super::{InventoryRepository, Reach};
 use crate::cache::{self, Cache};
 use crate::commit::Versions;
 use crate::db::Database;
@@ -76,11 +76,23 @@ impl InventoryRepository {
 
     /// Makes the cache forget what `change`, from another instance's
     /// [observer](crate::Builder::on_commit), has outdated. This instance's observer is not told.
+    /// A [confined](Self::confined) handle forgets only its own tenant's items.
     pub fn invalidate(&self, change: &Change) {
-        self.shared.publisher.invalidate(change);
+        let own = self.tenant.as_deref().unwrap_or_default();
+        match change {
+            _ if self.reach == Reach::Any => self.shared.publisher.invalidate(change),
+            _ if self.reach == Reach::None => {}
+            Change::Everything => self.invalidate(&Change::Tenant { tenant: own.into() }),
+            Change::Item { tenant: Some(tenant), .. } | Change::Tenant { tenant }
+                if tenant == own =>
+            {
+                self.shared.publisher.invalidate(change)
+            }
+            _ => {}
+        }
     }
 
-    /// The counters of the cache of items.
+    /// The counters of the cache of items, which all tenants share.
     pub fn cache_stats(&self) -> cache::Stats {
         self.shared.publisher.cache.stats()
     }

@@ -141,8 +141,8 @@ impl InventoryRepository {
 
     /// A handle on `tenant` that leads to no other, for code that is trusted with only that one.
     ///
-    /// Listing or purging tenants through it fails with [`Error::Forbidden`], and so does every call
-    /// of a handle that it gives for another tenant. SQL that such code runs itself, in a closure or
+    /// Migrating, and listing or purging tenants, fail with [`Error::Forbidden`]. So does every request
+    /// and read of a handle that it gives for another tenant. SQL that such code runs itself, in a closure or
     /// through a [`Repository`], has all the rights of the database's role.
     ///
     /// ```

@@ -88,6 +88,8 @@ impl<'p> Pruning<'p> {
             let Some(next) = next else { break };
             tenant = next;
         }
+        // A consumer of all tenants tells of their traffic.
+        total.held_back_by.retain(|it| it.tenant.is_some() || inventory.check_unconfined().is_ok());
         total.held_back_by = database.read(async |session| {
             let mut behind = total.held_back_by.clone();
             consumers::count_lags(session, &mut behind).await.map(|()| behind)

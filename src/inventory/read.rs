@@ -17,7 +17,7 @@ use crate::{Result, SupportedConnection};
 /// Every read of one tenant, from [`InventoryRepository::read`]. They always go to the database.
 ///
 /// Each fails with [`Error::InvalidInput`](crate::Error::InvalidInput) for a name or a page size
-/// past the [limits](crate::limits), and otherwise only if the database does.
+/// past the [limits](crate::limits), and otherwise as its own page says, or if the database does.
 #[derive(Clone, Copy, Debug)]
 pub struct Reads<'r>(pub(super) &'r InventoryRepository);
 
@@ -41,6 +41,13 @@ pub enum Way<'w> {
 }
 
 impl<'w> Way<'w> {
+    pub fn reborrow(&mut self) -> Way<'_> {
+        match self {
+            Self::Pool(caller) => Way::Pool(*caller),
+            Self::On(session) => Way::On(&mut **session),
+        }
+    }
+
     pub fn access<'a>(self, inventory: &'a InventoryRepository, purpose: Use) -> Result<Access<'a>>
     where
         'w: 'a,
@@ -75,7 +82,8 @@ impl<T: Send + 'static> Read<T> {
     }
 
     /// Ends this read's waits and retries on the pool after `deadline`, in place of the
-    /// [repository's](crate::Builder::deadline).
+    /// [repository's](crate::Builder::deadline). `entries` and `feed_end` first give new commits
+    /// their positions, which it does not bound.
     pub fn deadline(mut self, deadline: Duration) -> Self {
         match check_deadline(deadline) {
             Ok(deadline) => self.timeout = deadline,
@@ -105,18 +113,8 @@ impl<T: Send + 'static> Read<T> {
 
     async fn finish(self, mut way: Way<'_>) -> Result<T> {
         let (job, inventory) = (self.job?, self.inventory);
-        match &mut way {
-            _ if !self.needs_positions => {}
-            Way::On(session) => {
-                Reader::new(&inventory, Some(&mut **session))?.catch_up_fully().await?
-            }
-            Way::Pool(caller) => {
-                let (own, database) = (inventory.clone(), &inventory.shared.database);
-                database
-                    .read_threads
-                    .run_for(*caller, database.deadline(), move || own.sequence_all())
-                    .await??;
-            }
+        if self.needs_positions {
+            Reader::new(&inventory, way.reborrow())?.catch_up_fully().await?;
         }
         way.access(&inventory, Use::Read)?.until(Instant::now() + self.timeout).read(job).await?
     }

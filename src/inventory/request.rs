@@ -178,9 +178,8 @@ impl<T> Request<T> {
     /// [`run_on`](Self::run_on) for a `diesel-async` connection. It takes no
     /// [writer's](Self::with) values: insert your own rows in the same transaction.
     ///
-    /// Dropping the future before it ends fails the open transaction, so half a request is never
-    /// committed. The connection then commits nothing more, and its pool replaces it. Only a
-    /// PostgreSQL connection with no transaction open stays fit for use.
+    /// Dropping the future before it ends closes the connection, so half a request is never
+    /// committed: the open transaction fails, and a pool replaces the connection.
     ///
     /// ```no_run
     /// use diesel_async::AsyncConnection;

@@ -11,6 +11,7 @@ impl InventoryRepository {
     /// It leaves the host's own migrations alone, and many instances may call it at once. With
     /// nothing pending, it only reads the table of migrations.
     pub fn migrate(&self) -> Result<()> {
+        self.check_unconfined()?;
         storage::migrate(&self.shared.database)
     }
 

@@ -45,19 +45,7 @@ pub(super) async fn change(
         [*id, version, stock, gaps, pruned_micros, writes + 1].map(Into::into)
     };
     let rows: Vec<Values<6>> = writes.iter().map(row).collect();
-    for rows in batch::batches(dialect, &rows) {
-        let changes = batch::table(dialect, "c", &COLUMNS, rows).uncached_on_mysql();
-        session
-            .execute(&batch::update(
-                dialect,
-                "stockroom_items",
-                changes,
-                &COLUMNS[1..],
-                "i.id = c.id",
-            ))
-            .await?;
-    }
-    Ok(())
+    super::items::update_by_id(session, &COLUMNS, &rows).await
 }
 
 pub(super) async fn write(

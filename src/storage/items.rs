@@ -239,3 +239,25 @@ pub async fn now(session: &mut dyn Session) -> Result<DateTime<Utc>, Fault> {
     let statement = Statement::new(format!("SELECT {}", session.dialect().now()), []);
     session.one(&statement.uncached_on_mysql(), |row| row.time()).await
 }
+
+/// Sets the other `columns` of each row whose id is the first.
+pub(super) async fn update_by_id<const N: usize>(
+    session: &mut dyn Session,
+    columns: &[&str; N],
+    rows: &[batch::Values<'_, N>],
+) -> Result<(), Fault> {
+    let dialect = session.dialect();
+    for rows in batch::batches(dialect, rows) {
+        let changes = batch::table(dialect, "c", columns, rows).uncached_on_mysql();
+        session
+            .execute(&batch::update(
+                dialect,
+                "stockroom_items",
+                changes,
+                &columns[1..],
+                "i.id = c.id",
+            ))
+            .await?;
+    }
+    Ok(())
+}

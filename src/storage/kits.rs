@@ -7,7 +7,7 @@ use quick_cache::sync::Cache;
 
 use super::items::Found;
 use super::json;
-use crate::db::batch::{self, Values};
+use crate::db::batch::Values;
 use crate::db::{Fault, Session};
 use crate::rules::{Changes, ItemChange, Needs, Recipe, TenantItem};
 
@@ -66,18 +66,5 @@ pub(super) async fn write(session: &mut dyn Session, changes: &Changes<'_>) -> R
         recipes.map(|it| (it.state.id, it.state.recipe.as_ref().map(json::recipe))).collect();
     let rows: Vec<Values<2>> =
         recipes.iter().map(|(id, text)| [(*id).into(), text.as_deref().into()]).collect();
-    let dialect = session.dialect();
-    for rows in batch::batches(dialect, &rows) {
-        let changes = batch::table(dialect, "c", &["id", "recipe"], rows).uncached_on_mysql();
-        session
-            .execute(&batch::update(
-                dialect,
-                "stockroom_items",
-                changes,
-                &["recipe"],
-                "i.id = c.id",
-            ))
-            .await?;
-    }
-    Ok(())
+    super::items::update_by_id(session, &["id", "recipe"], &rows).await
 }

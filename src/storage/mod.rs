@@ -1,6 +1,6 @@
 //! The SQL of Stockroom's tables: a [`Loader`] reads what a round needs, and [`apply`] writes its changes.
 //!
-//! Each table has a file. Nothing here knows what a verb means.
+//! Nothing here knows what a verb means.
 
 #[cfg(feature = "testing")]
 pub mod advance;

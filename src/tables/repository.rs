@@ -10,6 +10,29 @@ use crate::builder::Build;
 use crate::db::Database;
 use crate::{Builder, Error, PoolConnection, Result, Transaction};
 
+/// An example whose `tickets` has one row, with the id 1 and the version 1.
+macro_rules! example {
+    ($code:literal) => {
+        concat!(
+            r#"
+```
+# use diesel::{connection::SimpleConnection, prelude::*};
+# use stockroom::Error;
+# diesel::table!(ticket { id -> Integer, stock -> Integer, version -> BigInt });
+# #[derive(Clone, PartialEq, Queryable, Selectable, Identifiable, Insertable, AsChangeset)]
+# #[diesel(table_name = ticket)]
+# struct Ticket { id: i32, stock: i32, version: i64 }
+# stockroom::versioned!(Ticket, ticket::version);
+# let tickets = stockroom::Repository::<Ticket>::connect(":memory:")?;
+# let table = "CREATE TABLE ticket (id int PRIMARY KEY, stock int, version bigint); INSERT INTO ticket VALUES (1, 100, 1)";
+# tickets.transaction(|conn: &mut SqliteConnection| Ok::<_, Error>(conn.batch_execute(table)?)).run()?;
+"#,
+            $code,
+            "\n# Ok::<(), Error>(())\n```"
+        )
+    };
+}
+
 /// One of your own tables, with every write guarded by its version column.
 ///
 /// It needs none of Stockroom's tables. Clones are cheap and share one pool. Each verb returns a
@@ -62,6 +85,7 @@ impl<T: Versioned> Repository<T> {
     }
 
     /// Reads the row, and gives `None` if there is none.
+    #[doc = example!("assert_eq!(tickets.find(1).run()?.unwrap().stock, 100);")]
     pub fn find(&self, id: impl Into<T::Id>) -> Request<T, Find> {
         self.request(id.into(), Find(()))
     }
@@ -71,6 +95,7 @@ impl<T: Versioned> Repository<T> {
     /// # Errors
     ///
     /// [`Error::AlreadyExists`] if its primary key is taken.
+    #[doc = example!("tickets.insert(&Ticket { id: 2, stock: 50, version: 1 }).run()?;")]
     pub fn insert(&self, row: &T) -> Request<T, Insert<T>> {
         self.request(row.read_key(), Insert(row.clone()))
     }
@@ -81,6 +106,7 @@ impl<T: Versioned> Repository<T> {
     ///
     /// [`Error::Conflict`], which carries the [current](Error::current) row; [`Error::NotFound`];
     /// [`Error::VersionOverflow`].
+    #[doc = example!("let read = tickets.find(1).run()?.unwrap();\nassert_eq!(tickets.update(&Ticket { stock: 90, ..read }).run()?.version, 2);")]
     pub fn update(&self, row: &T) -> Request<T, Update<T>> {
         self.request(row.read_key(), Update(row.clone()))
     }
@@ -90,6 +116,7 @@ impl<T: Versioned> Repository<T> {
     /// # Errors
     ///
     /// [`Error::Conflict`], which carries the [current](Error::current) row; [`Error::NotFound`].
+    #[doc = example!("let read = tickets.find(1).run()?.unwrap();\ntickets.delete(read.id, read.version).run()?;")]
     pub fn delete(&self, id: impl Into<T::Id>, version: T::Version) -> Request<T, Delete<T>> {
         self.request(id.into(), Delete(version))
     }
@@ -100,6 +127,7 @@ impl<T: Versioned> Repository<T> {
     /// # Errors
     ///
     /// [`Error::NotFound`]; [`Error::VersionOverflow`].
+    #[doc = example!("assert_eq!(tickets.touch(1).run()?.version, 2);")]
     pub fn touch(&self, id: impl Into<T::Id>) -> Request<T, Touch<T>> {
         self.request(id.into(), Touch::new())
     }
@@ -115,6 +143,7 @@ impl<T: Versioned> Repository<T> {
     ///
     /// Those of `change`; [`Error::NotFound`]; [`Error::VersionOverflow`];
     /// [`Error::InvalidInput`] if `change` alters the key or the version.
+    #[doc = example!("let sell = |ticket: &mut Ticket| Ok::<_, Error>(ticket.stock -= 1);\nassert_eq!(tickets.modify(1, sell).run()?.stock, 99);")]
     pub fn modify<E, F>(&self, id: impl Into<T::Id>, change: F) -> Request<T, Modify<T, F>>
     where
         E: From<Error>,

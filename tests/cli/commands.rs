@@ -109,7 +109,7 @@ fn a_sweep_records_lapsed_holds(shop: Shop) {
 }
 
 fn missing_tables_point_to_migrate(shop: Shop) {
-    shop.database.sql().run("DROP TABLE stockroom_items");
+    shop.database.sql().run("ALTER TABLE stockroom_items RENAME TO gone");
     for args in ["list", "create mug 1", "drill"] {
         let err = shop.run(args, 3).err;
         assert!(err.contains("`stockroom migrate`"), "{args}: {err}");

@@ -148,6 +148,7 @@ async fn a_request_works_in_a_test_transaction() {
     conn.begin_test_transaction().await.unwrap();
     assert_eq!(sell(&shop, &mut conn, 1).await.unwrap().lines[0].stock, 4);
     assert_eq!((orders(&shop), shop.stock("A")), (0, 5));
+    conn.batch_execute("ROLLBACK").await.unwrap();
 }
 
 #[tokio::test]
@@ -214,4 +215,39 @@ async fn a_consumer_acknowledges_with_its_own_rows() {
     }
     assert!(feed.next(10).run_on_async(&mut conn).await.unwrap().events.is_empty());
     assert_eq!(orders(&shop), 1);
+}
+
+#[tokio::test]
+async fn a_cancelled_request_frees_its_rows_and_fails_a_commit_in_sql() {
+    let shop = shop_with_orders(500);
+    for last in 1.. {
+        let mut conn = connect(&shop).await;
+        conn.batch_execute("BEGIN").await.unwrap();
+        conn.batch_execute("INSERT INTO orders VALUES (1)").await.unwrap();
+        let outcome = cancelled_at(last, shop.take([("A", 1)]).run_on_async(&mut conn)).await;
+        if outcome.is_some() {
+            return conn.batch_execute("COMMIT").await.unwrap();
+        }
+        shop.take([("A", 1)]).await.unwrap();
+        // MySQL's driver may show an earlier statement's answer, so only the tables tell.
+        let committed = conn.batch_execute("COMMIT").await;
+        assert!(committed.is_err() || BACKEND != Backend::Postgres);
+        assert_eq!((orders(&shop), shop.stock("A")), (0, 500 - last as i64));
+    }
+}
+
+#[tokio::test]
+async fn a_cancelled_read_gives_no_later_statement_its_answer() {
+    let shop = Shop::with(&[("A", 1), ("B", 2)]);
+    for last in 1.. {
+        let mut conn = connect(&shop).await;
+        let outcome = cancelled_at(last, shop.read().item("A").run_on_async(&mut conn)).await;
+        match shop.read().item("B").run_on_async(&mut conn).await {
+            Ok(item) => assert_eq!(item.unwrap().stock, 2),
+            Err(_) => assert!(outcome.is_none() && BACKEND != Backend::Postgres),
+        }
+        if outcome.is_some() {
+            break;
+        }
+    }
 }

@@ -106,8 +106,9 @@ fn a_confined_handle_reaches_no_other_tenant() {
             other.prune(chrono::DateTime::UNIX_EPOCH).err(),
             acme.tenants(None, 9).err(),
             acme.purge_tenant("globex").err(),
+            acme.migrate().err(),
         ];
-        assert_eq!(errors.map(|it| it.map(|it| it.kind())), [Some(ErrorKind::Forbidden); 11]);
+        assert_eq!(errors.map(|it| it.map(|it| it.kind())), [Some(ErrorKind::Forbidden); 12]);
     }
     let events = acme.feed("mailer").next(9).run().unwrap().events;
     assert_eq!(Vec::from_iter(events.iter().map(|it| it.entry.stock)), [3]);
@@ -166,4 +167,12 @@ fn advancing_lapses_one_tenants_holds_for_every_instance() {
         Vec::from_iter(lapsed.filter_map(|it| it.entry.order.as_deref())),
         ["short", "long"]
     );
+}
+
+#[test]
+fn an_errors_sources_lead_to_the_drivers() {
+    let error = Error::from(diesel::result::Error::NotFound);
+    let mut sources =
+        std::iter::successors(Some(&error as &dyn std::error::Error), |it| it.source());
+    assert!(sources.any(|it| it.is::<diesel::result::Error>()));
 }

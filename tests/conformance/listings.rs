@@ -67,7 +67,7 @@ fn holds_are_listed_by_item_location_state_and_age() {
         assert_eq!(keys(of(items()).older_than(HOUR)), "b");
         for (state, expected) in [
             (HoldState::Open, "a b far kit"),
-            (HoldState::Lapsed, "recorded expired"),
+            (HoldState::Lapsed, "expired recorded"),
             (HoldState::Allocated, "paid"),
             (HoldState::Confirmed, "sold"),
             (HoldState::Released, "gone"),

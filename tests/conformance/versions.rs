@@ -42,7 +42,7 @@ fn bulk_sweep_and_repair_paths_raise_the_version() {
         }
     };
     stale_twice(&|| {
-        drop(shop.stocktake_many([Count::exact("A", 10, read(&shop, "A"))]).run().unwrap())
+        drop(shop.stocktake_many([Count::exact("A", 11, read(&shop, "A"))]).run().unwrap())
     });
     shop.reserve([("A", 1)], HOUR).run().unwrap();
     shop.pass(HOUR);

@@ -11,14 +11,11 @@ use anyhow::Result;
 use diesel::connection::SimpleConnection;
 use diesel::prelude::*;
 use diesel::sql_types::{Array, Text};
-use stockroom::{Builder, Change, InventoryRepository, ItemKey};
+use stockroom::{Builder, Change, InventoryRepository};
 
 /// Diesel cannot wait for a notification. Looking for one reads the socket, and sends nothing.
 const POLL_EVERY: Duration = Duration::from_millis(10);
 const RECONNECT_AFTER: Duration = Duration::from_secs(1);
-
-/// Tenant, SKU, location and version. Any other payload stands for "everything".
-type Payload = (Option<String>, String, Option<String>, i64);
 
 pub fn connect(builder: Builder, url: &str) -> Result<InventoryRepository> {
     // The observer waits here while the relay is busy, and Stockroom merges what piles up.
@@ -47,7 +44,8 @@ fn relay(url: &str, committed: &Receiver<Vec<String>>, local: &InventoryReposito
             Err(RecvTimeoutError::Disconnected) => return Ok(()),
         }
         for notification in conn.notifications_iter() {
-            let change = decode(&notification?.payload);
+            // A later release may have a kind of change that this one does not know.
+            let change = serde_json::from_str(&notification?.payload).unwrap_or(Change::Everything);
             local.invalidate(&change);
             if change == Change::Everything {
                 metrics::counter!("peer_resets_total").increment(1);
@@ -65,20 +63,5 @@ fn notify(conn: &mut PgConnection, payloads: &[String]) -> Result<()> {
 }
 
 fn encode(change: &Change) -> String {
-    match change {
-        Change::Item { tenant, item, version } => {
-            serde_json::json!([tenant, item.sku(), item.location(), version]).to_string()
-        }
-        _ => "everything".to_owned(),
-    }
-}
-
-fn decode(payload: &str) -> Change {
-    match serde_json::from_str::<Payload>(payload) {
-        Ok((tenant, sku, location, version)) => {
-            let item = ItemKey::at(sku, location.as_deref());
-            Change::Item { tenant, item, version }
-        }
-        Err(_) => Change::Everything,
-    }
+    serde_json::json!(change).to_string()
 }

@@ -1,6 +1,6 @@
 -- The items as the library reads them: without deleted ones, kits and limits, and without the holds
 -- that have lapsed. Stockroom itself does not use it.
-CREATE OR REPLACE SQL SECURITY INVOKER VIEW stockroom_levels AS
+CREATE OR REPLACE ALGORITHM = MERGE SQL SECURITY INVOKER VIEW stockroom_levels AS
 SELECT i.id, i.tenant, i.sku, i.location, i.stock,
     CASE WHEN i.reserved = 0 THEN 0 ELSE GREATEST(0, i.reserved - (
         SELECT CAST(COALESCE(SUM(h.held), 0) AS SIGNED) FROM stockroom_holds h

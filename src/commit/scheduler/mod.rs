@@ -53,7 +53,7 @@ pub type Rows = SmallVec<RowId, 4>;
 
 /// A call, as the scheduler sees it.
 #[derive(Clone)]
-pub struct Job<C> {
+pub struct Submission<C> {
     pub call: C,
     pub tenant: RowId,
     /// Its items and keys, sorted.
@@ -125,7 +125,7 @@ pub struct BatchResult {
 
 #[derive(Clone)]
 struct Entry<C> {
-    job: Job<C>,
+    submission: Submission<C>,
     /// Its place in the order of arrival.
     number: u64,
     paused_until: Option<Instant>,
@@ -212,10 +212,10 @@ impl<C: Clone> Scheduler<C> {
     }
 
     /// Queues a call. Gives the call, this one or another, that there is no room for.
-    pub fn submit(&mut self, job: Job<C>, now: Instant) -> Option<C> {
+    pub fn submit(&mut self, submission: Submission<C>, now: Instant) -> Option<C> {
         self.has_work |= self.contended.expire(now, &self.running);
         let mut entry = Entry {
-            job,
+            submission,
             number: self.next_number(),
             paused_until: None,
             blocked_on: None,
@@ -230,7 +230,7 @@ impl<C: Clone> Scheduler<C> {
         entry.was_free = class == Class::Plain && !is_claimed;
         let shed = match self.make_room(&entry, class) {
             Ok(evicted) => evicted,
-            Err(()) => return Some(entry.job.call),
+            Err(()) => return Some(entry.submission.call),
         };
         if !is_claimed {
             self.note_arrival(class, now);
@@ -250,17 +250,19 @@ impl<C: Clone> Scheduler<C> {
         let batch = Batch {
             id: self.next_number(),
             class,
-            calls: entries.iter().map(|entry| entry.job.call.clone()).collect(),
+            calls: entries.iter().map(|entry| entry.submission.call.clone()).collect(),
             is_retry: !self.stalled.is_empty() || entries.iter().any(|entry| entry.is_retry),
         };
         let (claims, waits_until) = match class {
             Class::Locked(row) => {
-                ([row].into_iter().collect(), entries.iter().map(|it| it.job.deadline).max())
+                ([row].into_iter().collect(), entries.iter().map(|it| it.submission.deadline).max())
             }
             _ => {
-                let rows = entries.iter().map(|entry| entry.job.rows.len()).sum();
+                let rows = entries.iter().map(|entry| entry.submission.rows.len()).sum();
                 let mut claims = HashSet::with_capacity(rows);
-                entries.iter().for_each(|entry| claims.extend(entry.job.rows.iter().copied()));
+                entries
+                    .iter()
+                    .for_each(|entry| claims.extend(entry.submission.rows.iter().copied()));
                 (claims, None)
             }
         };
@@ -330,17 +332,20 @@ impl<C: Clone> Scheduler<C> {
         if self.first_deadline.is_none_or(|first| first > time) {
             return Vec::new();
         }
-        let overdue = self.remove_waiting(|entry| entry.job.deadline <= time);
+        let overdue = self.remove_waiting(|entry| entry.submission.deadline <= time);
         self.has_work |= !overdue.is_empty();
-        let mut overdue: Vec<_> = overdue.into_iter().map(|entry| entry.job.call).collect();
+        let mut overdue: Vec<_> = overdue.into_iter().map(|entry| entry.submission.call).collect();
         for entry in self.running.iter_mut().flat_map(|batch| &mut batch.entries) {
-            if entry.job.deadline <= time && !std::mem::replace(&mut entry.has_timed_out, true) {
-                overdue.push(entry.job.call.clone());
+            if entry.submission.deadline <= time
+                && !std::mem::replace(&mut entry.has_timed_out, true)
+            {
+                overdue.push(entry.submission.call.clone());
             }
         }
         let waiting = self.tenants.values().flat_map(|tenant| &tenant.entries);
         let all = waiting.chain(self.running.iter().flat_map(|batch| &batch.entries));
-        self.first_deadline = all.filter(|it| !it.has_timed_out).map(|it| it.job.deadline).min();
+        self.first_deadline =
+            all.filter(|it| !it.has_timed_out).map(|it| it.submission.deadline).min();
         overdue
     }
 
@@ -353,8 +358,8 @@ impl<C: Clone> Scheduler<C> {
                 entry.bounces +=
                     u8::from(entry.blocked_on.replace(row).is_some_and(|last| last != row));
                 (entry.is_alone, entry.is_retry) = (false, true);
-                if let Err(place) = entry.job.rows.binary_search(&row) {
-                    entry.job.rows.insert(place, row);
+                if let Err(place) = entry.submission.rows.binary_search(&row) {
+                    entry.submission.rows.insert(place, row);
                 }
             }
             Outcome::Failed { pause, alone } => {
@@ -366,7 +371,7 @@ impl<C: Clone> Scheduler<C> {
                     entry.number = self.next_number();
                 }
             }
-            Outcome::Measured { cost } => entry.job.cost = cost,
+            Outcome::Measured { cost } => entry.submission.cost = cost,
             Outcome::Unfinished => entry.number = self.next_number(),
         }
         entry.bounces = entry.bounces.min(MAX_BOUNCES);
@@ -375,24 +380,26 @@ impl<C: Clone> Scheduler<C> {
 
     fn class(&self, entry: &Entry<C>) -> Class {
         let can_wait = self.limits.locked_batches > 0;
-        match self.contended.class(&entry.job.rows, entry.blocked_on) {
+        match self.contended.class(&entry.submission.rows, entry.blocked_on) {
             _ if entry.is_alone => Class::Alone,
             _ if entry.bounces >= MAX_BOUNCES && can_wait => Class::Contended,
             Some(Class::Locked(row)) => Class::Locked(row),
             // It would delay the brief waits of the others.
-            Some(_) if entry.job.cost >= BULK_COST && entry.blocked_on.is_none() => Class::Bulk,
+            Some(_) if entry.submission.cost >= BULK_COST && entry.blocked_on.is_none() => {
+                Class::Bulk
+            }
             Some(class) => class,
-            None if entry.job.cost >= BULK_COST => Class::Bulk,
+            None if entry.submission.cost >= BULK_COST => Class::Bulk,
             None => Class::Plain,
         }
     }
 
     fn enqueue(&mut self, entry: Entry<C>) {
-        let deadline = entry.job.deadline;
+        let deadline = entry.submission.deadline;
         self.first_deadline =
             Some(self.first_deadline.map_or(deadline, |first| first.min(deadline)));
-        let tenant = self.tenants.entry(entry.job.tenant).or_insert_with(|| {
-            self.turns.push_back(entry.job.tenant);
+        let tenant = self.tenants.entry(entry.submission.tenant).or_insert_with(|| {
+            self.turns.push_back(entry.submission.tenant);
             TenantQueue { entries: VecDeque::new(), free: 0 }
         });
         self.waiting += 1;
@@ -459,11 +466,11 @@ impl<C: Clone> Scheduler<C> {
 
 impl<C> Running<C> {
     fn claims_any(&self, entry: &Entry<C>) -> bool {
-        entry.job.rows.iter().any(|row| self.claims.contains(row))
+        entry.submission.rows.iter().any(|row| self.claims.contains(row))
     }
 }
 
 fn work_time<C>(entries: &[Entry<C>]) -> Duration {
-    let cost: usize = entries.iter().map(|entry| entry.job.cost).sum();
+    let cost: usize = entries.iter().map(|entry| entry.submission.cost).sum();
     TIME_PER_COST.saturating_mul(cost.try_into().unwrap_or(u32::MAX))
 }

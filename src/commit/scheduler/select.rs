@@ -13,10 +13,10 @@ pub const MAX_COST: usize = 4096;
 
 /// Plain calls wait for a running plain batch, so that they share the next. They wait no longer
 /// than this, unless they need its rows.
-pub const LONGEST_HOLD_BACK: Duration = Duration::from_millis(5);
+const LONGEST_HOLD_BACK: Duration = Duration::from_millis(5);
 
 /// Nor do they wait once there are this many. Two batches keep more of the database busy than one.
-pub const ENOUGH_CALLS: usize = 40;
+const ENOUGH_CALLS: usize = 40;
 
 /// Whether a batch of some class may start now.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -96,7 +96,7 @@ impl<C: Clone> Scheduler<C> {
             Class::Plain if running >= self.limits.plain_batches => false,
             Class::Plain if self.hold_back_until().is_some_and(|time| now < time) => {
                 let knows_rows =
-                    of_class().flat_map(|batch| &batch.entries).all(|it| it.job.knows_rows);
+                    of_class().flat_map(|batch| &batch.entries).all(|it| it.submission.knows_rows);
                 return if running == 1 && knows_rows { Start::IfLarge } else { Start::No };
             }
             Class::Plain => true,
@@ -152,13 +152,13 @@ impl<C: Clone> Scheduler<C> {
     /// Whether a running batch or an earlier call has one of its rows.
     fn must_wait(&self, entry: &Entry<C>, ahead: &Ahead<C>, now: Instant) -> bool {
         let is_taken = |rows: &HashSet<RowId>| {
-            !rows.is_empty() && entry.job.rows.iter().any(|row| rows.contains(row))
+            !rows.is_empty() && entry.submission.rows.iter().any(|row| rows.contains(row))
         };
         self.running.iter().any(|batch| batch.claims_any(entry))
             || is_taken(&ahead.rows)
             || is_taken(&ahead.locked)
             || ahead.bulk.iter().any(|(bulk, class)| {
-                share_a_row(&bulk.job.rows, &entry.job.rows)
+                share_a_row(&bulk.submission.rows, &entry.submission.rows)
                     && self.keeps_its_place(bulk, *class, ahead, now)
             })
     }
@@ -170,10 +170,10 @@ impl<C: Clone> Scheduler<C> {
         ahead: &mut Ahead<'s, C>,
         now: Instant,
     ) {
-        if entry.job.cost >= BULK_COST {
+        if entry.submission.cost >= BULK_COST {
             ahead.bulk.push((entry, class));
         } else if self.keeps_its_place(entry, class, ahead, now) {
-            ahead.rows.extend(entry.job.rows.iter());
+            ahead.rows.extend(entry.submission.rows.iter());
             return;
         }
         if let Class::Locked(row) = class {
@@ -194,7 +194,9 @@ impl<C: Clone> Scheduler<C> {
         match class {
             Class::Alone if entry.paused_until.is_some_and(|time| time > now) => false,
             Class::Alone | Class::Locked(_) if self.start(class, now) == Start::No => false,
-            _ if !ahead.locked.is_empty() && entry.job.rows.iter().any(is_behind_lock) => false,
+            _ if !ahead.locked.is_empty() && entry.submission.rows.iter().any(is_behind_lock) => {
+                false
+            }
             _ => !self.waits_for_slow_batch(entry),
         }
     }
@@ -207,14 +209,14 @@ impl<C: Clone> Scheduler<C> {
 impl Selection {
     /// Says whether there was room.
     fn add<C>(&mut self, entry: &Entry<C>, class: Class, round_size: usize) -> bool {
-        if self.calls > 0 && self.cost + entry.job.cost > MAX_COST {
+        if self.calls > 0 && self.cost + entry.submission.cost > MAX_COST {
             self.is_full = true;
             return false;
         }
         self.class = Some(class);
         self.calls += 1;
-        self.known += usize::from(entry.job.knows_rows);
-        self.cost += entry.job.cost;
+        self.known += usize::from(entry.submission.knows_rows);
+        self.cost += entry.submission.cost;
         self.is_full = self.calls >= round_size || class == Class::Alone;
         true
     }

@@ -8,7 +8,7 @@ const CANDIDATES: usize = 2048;
 impl<C: Clone> Scheduler<C> {
     /// Gives the call that must leave so that `entry` can join. Fails if that is `entry` itself.
     pub(super) fn make_room(&mut self, entry: &Entry<C>, class: Class) -> Result<Option<C>, ()> {
-        let own = self.tenants.get(&entry.job.tenant);
+        let own = self.tenants.get(&entry.submission.tenant);
         let (waiting, free) = own.map_or((0, 0), |queue| (queue.entries.len(), queue.free));
         // Were calls to reach the front as they expire, every round would be spent on lost causes.
         let rounds_ahead = (if entry.was_free { free } else { waiting }) / self.limits.round_size;
@@ -28,7 +28,7 @@ impl<C: Clone> Scheduler<C> {
         let largest = self.turns.iter().copied().filter(|_| is_below_average);
         let (tenant, takes_any) = match largest.max_by_key(|it| self.tenants[it].entries.len()) {
             Some(tenant) => (tenant, true),
-            None if entry.was_free && free < waiting => (entry.job.tenant, false),
+            None if entry.was_free && free < waiting => (entry.submission.tenant, false),
             None => return Err(()),
         };
         let mut latest = self.tenants[&tenant].entries.iter().enumerate().rev().take(CANDIDATES);
@@ -36,6 +36,6 @@ impl<C: Clone> Scheduler<C> {
         let mut evicted = Vec::new();
         self.dequeue(tenant, &[place], &mut evicted);
         self.has_work = true;
-        Ok(evicted.pop().map(|entry| entry.job.call))
+        Ok(evicted.pop().map(|entry| entry.submission.call))
     }
 }

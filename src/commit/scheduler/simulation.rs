@@ -162,7 +162,7 @@ impl World {
         let mut items =
             self.rng.choose_multiple(tenant * ITEMS / 3..(tenant + 1) * ITEMS / 3, count);
         items.sort_unstable();
-        let job = Job {
+        let submission = Submission {
             call: id,
             tenant: RowId(tenant as u64),
             rows: items.iter().map(|item| RowId(*item as u64)).collect(),
@@ -181,7 +181,7 @@ impl World {
             was_dropped: false,
         });
         self.steps += 1;
-        if let Some(shed) = self.scheduler.submit(job, self.instant()) {
+        if let Some(shed) = self.scheduler.submit(submission, self.instant()) {
             self.drop_call(shed, "shed");
         }
     }

@@ -44,7 +44,7 @@ fn play(limits: Limits, table: &[(Event, &str)]) {
         match event {
             Arrive(calls) => {
                 for call in calls.split(' ') {
-                    let shed = scheduler.submit(job(call, now + limits.deadline), now);
+                    let shed = scheduler.submit(submission(call, now + limits.deadline), now);
                     seen.extend(shed.map(|name| format!("shed {name}")));
                 }
             }
@@ -72,11 +72,18 @@ fn play(limits: Limits, table: &[(Event, &str)]) {
     }
 }
 
-fn job(text: &'static str, deadline: Instant) -> Job<&'static str> {
+fn submission(text: &'static str, deadline: Instant) -> Submission<&'static str> {
     let (call, rows) = text.split_once(':').unwrap();
     let cost = if rows.ends_with('*') { BULK_COST } else { 1 };
     let rows = rows.trim_end_matches('*').bytes().map(|row| RowId(row.into())).collect();
-    Job { call, tenant: RowId(call.as_bytes()[0].into()), rows, knows_rows: true, cost, deadline }
+    Submission {
+        call,
+        tenant: RowId(call.as_bytes()[0].into()),
+        rows,
+        knows_rows: true,
+        cost,
+        deadline,
+    }
 }
 
 #[test]

@@ -20,7 +20,7 @@ pub(super) use watcher::Watcher;
 pub use write::FeedWrite;
 
 use read::Start;
-use write::Change;
+use write::ConsumerChange;
 
 use super::{InventoryRepository, Read, Reads};
 use crate::limits::check_name;
@@ -55,6 +55,16 @@ impl InventoryRepository {
     ///
     /// Fails with [`Error::PositionPruned`](crate::Error::PositionPruned) or
     /// [`Error::PositionLost`](crate::Error::PositionLost) rather than skip an event.
+    ///
+    /// ```
+    /// # let inventory = stockroom::InventoryRepository::connect(":memory:")?;
+    /// # inventory.migrate()?;
+    /// # inventory.create("mug", 10).run()?;
+    /// let start = inventory.read().feed_start().run()?;
+    /// let batch = inventory.events_after(start, 100).run()?;
+    /// assert!(inventory.events_after(batch.end, 100).run()?.events.is_empty());
+    /// # Ok::<(), stockroom::Error>(())
+    /// ```
     pub fn events_after(&self, position: Position, size: usize) -> FeedRead {
         FeedRead::new(self, Start::After(position), size)
     }
@@ -107,6 +117,7 @@ impl Feed {
     /// they are [acknowledged](Self::acknowledge).
     ///
     /// A batch has more than `size` only to finish a request, and is empty if there is nothing new.
+    /// [`InventoryRepository::feed`] has an example.
     pub fn next(&self, size: usize) -> FeedRead {
         FeedRead::new(&self.inventory, Start::Consumer(self.name.clone()), size)
     }
@@ -115,23 +126,46 @@ impl Feed {
     ///
     /// If another worker has done so first, it fails with
     /// [`Error::Conflict`](crate::Error::Conflict). So work that is in one transaction with it is
-    /// committed exactly once.
+    /// committed exactly once. [`InventoryRepository::feed`] has an example.
     pub fn acknowledge(&self, batch: &EventBatch) -> FeedWrite {
         let EventBatch { start, end, consumer, .. } = batch;
-        FeedWrite::new(self, Change::Advance { from: *start, to: *end, read_by: consumer.clone() })
+        FeedWrite::new(
+            self,
+            ConsumerChange::Advance { from: *start, to: *end, read_by: consumer.clone() },
+        )
     }
 
     /// Puts the consumer at `position`, and adds it if it is new. Fails as
     /// [`events_after`](InventoryRepository::events_after) does.
+    ///
+    /// ```
+    /// # let inventory = stockroom::InventoryRepository::connect(":memory:")?;
+    /// # inventory.migrate()?;
+    /// # inventory.create("mug", 10).run()?;
+    /// let feed = inventory.feed("mailer");
+    /// feed.seek(inventory.read().feed_end().run()?).run()?;
+    /// assert!(feed.next(100).run()?.events.is_empty());
+    /// # Ok::<(), stockroom::Error>(())
+    /// ```
     pub fn seek(&self, position: Position) -> FeedWrite {
-        FeedWrite::new(self, Change::Seek(position))
+        FeedWrite::new(self, ConsumerChange::Seek(position))
     }
 
     /// Forgets the consumer, so that it no longer holds back pruning. Stop its workers first, as
     /// their next read adds it again. Fails with [`Error::NotFound`](crate::Error::NotFound) if
     /// there is none.
+    ///
+    /// ```
+    /// # let inventory = stockroom::InventoryRepository::connect(":memory:")?;
+    /// # inventory.migrate()?;
+    /// # inventory.create("mug", 10).run()?;
+    /// # inventory.feed("mailer").next(1).run()?;
+    /// inventory.feed("mailer").remove().run()?;
+    /// assert!(inventory.read().consumers().run()?.is_empty());
+    /// # Ok::<(), stockroom::Error>(())
+    /// ```
     pub fn remove(&self) -> FeedWrite {
-        FeedWrite::new(self, Change::Remove)
+        FeedWrite::new(self, ConsumerChange::Remove)
     }
 }
 

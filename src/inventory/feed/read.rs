@@ -8,7 +8,7 @@ use futures_timer::Delay;
 use smol_str::SmolStr;
 
 use super::reader::Reader;
-use crate::db::{Caller, Job, Session, block_on, time_left};
+use crate::db::{Caller, Job, block_on, time_left};
 use crate::inventory::read::Way;
 use crate::limits::{MAX_HOLD, check_page_size};
 use crate::storage::feed::events;
@@ -23,8 +23,8 @@ pub enum Start {
     After(Position),
 }
 
-/// A read of the feed that does nothing until it is finished with [`run`](Self::run), `.await` or
-/// [`run_on`](Self::run_on). Dropping its future loses nothing.
+/// A read of the feed that does nothing until it is finished, in any of a
+/// [`Request`](crate::Request)'s ways. Dropping its future loses nothing.
 #[derive(Clone, Debug)]
 #[must_use = "a read does nothing until `.run()`, `.await` or `.run_on(..)`"]
 pub struct FeedRead {
@@ -73,16 +73,7 @@ impl FeedRead {
     async fn until_events(&self, mut way: Way<'_>) -> Result<EventBatch> {
         let until = Instant::now() + self.wait;
         loop {
-            let (batch, head) = match &mut way {
-                Way::On(session) => self.read(Some(&mut **session)).await?,
-                Way::Pool(caller) => {
-                    let (read, database) = (self.clone(), &self.inventory.shared.database);
-                    database
-                        .read_threads
-                        .run_for(*caller, database.deadline(), move || block_on(read.read(None)))
-                        .await??
-                }
-            };
+            let (batch, head) = self.read(way.reborrow()).await?;
             if !batch.events.is_empty() || Instant::now() >= until {
                 return Ok(batch);
             }
@@ -92,14 +83,11 @@ impl FeedRead {
     }
 
     /// Also gives a position up to which it has looked.
-    async fn read<'r>(
-        &'r self,
-        connection: Option<&'r mut dyn Session>,
-    ) -> Result<(EventBatch, Position)> {
+    async fn read<'r>(&'r self, way: Way<'r>) -> Result<(EventBatch, Position)> {
         let inventory = &self.inventory;
         check_page_size(self.size)?;
         inventory.tenant_name()?;
-        let mut reader = Reader::new(inventory, connection)?;
+        let mut reader = Reader::new(inventory, way)?;
 
         // These come before the connection's first read, which may fix its snapshot.
         reader.record_lapses().await?;

@@ -6,7 +6,8 @@ use smol_str::SmolStr;
 
 use super::lapses::STEP_WAIT;
 use super::sequence::{head, sequence};
-use crate::db::{Access, Caller, Job, Session, Use, block_on};
+use crate::db::{Access, Caller, Job, Use, block_on};
+use crate::inventory::read::Way;
 use crate::storage::feed::consumers;
 use crate::storage::feed::pending::Head;
 use crate::{Error, InventoryRepository, Position, Result};
@@ -29,28 +30,20 @@ enum Writes {
 }
 
 impl<'r> Reader<'r> {
-    pub fn new(
-        inventory: &'r InventoryRepository,
-        connection: Option<&'r mut dyn Session>,
-    ) -> Result<Self> {
+    pub fn new(inventory: &'r InventoryRepository, way: Way<'r>) -> Result<Self> {
         let database = &inventory.shared.database;
-        let Some(session) = connection else {
-            let (purpose, caller) = (Use::Read, Caller::Blocking);
-            return Ok(Self {
-                inventory,
-                main: Access::pool(database, purpose, caller),
-                writes: Writes::Pool(purpose, caller),
-            });
-        };
-        let writes = if !session.dialect().has_row_locks() {
-            Writes::Main
-        } else if session.caller() == Caller::Async || database.pool.can_spare_one() {
+        let writes = match &way {
+            Way::Pool(caller) => Writes::Pool(Use::Read, *caller),
+            Way::On(session) if !session.dialect().has_row_locks() => Writes::Main,
             // Closures may have all the other connections.
-            Writes::Pool(Use::Round, session.caller())
-        } else {
-            Writes::Nowhere
+            Way::On(session)
+                if session.caller() == Caller::Async || database.pool.can_spare_one() =>
+            {
+                Writes::Pool(Use::Round, session.caller())
+            }
+            Way::On(_) => Writes::Nowhere,
         };
-        Ok(Self { inventory, main: Access::connection(database, session)?, writes })
+        Ok(Self { inventory, main: way.access(inventory, Use::Read)?, writes })
     }
 
     /// Without the pool, the requests cannot run before the caller is done, so they are only sent.
@@ -63,7 +56,7 @@ impl<'r> Reader<'r> {
             let pool = &mut Access::pool(&inventory.shared.database, purpose, Caller::Blocking);
             inventory.record_lapses(pool, STEP_WAIT).map(drop)
         };
-        database.read_threads.run_for(caller, database.deadline(), record).await?
+        database.threads(purpose).run_for(caller, database.deadline(), record).await?
     }
 
     pub async fn catch_up(&mut self, events: usize) -> Result<Head> {
@@ -118,6 +111,6 @@ impl<'r> Reader<'r> {
 impl InventoryRepository {
     /// Gives positions to all that has been committed.
     pub(in crate::inventory) fn sequence_all(&self) -> Result<()> {
-        block_on(Reader::new(self, None)?.catch_up_fully())
+        block_on(Reader::new(self, Way::Pool(Caller::Blocking))?.catch_up_fully())
     }
 }

@@ -73,11 +73,17 @@ fn watch(shared: &Weak<Shared>) {
 
         let inventory = InventoryRepository::root(shared);
         // After a failure everybody is woken, and meets it in a read of their own.
-        let news = inventory.look(seen);
-        let end = news.iter().flat_map(|news| news.values()).copied().max().unwrap_or(seen);
+        let last_positions = inventory.look(seen);
+        let end = last_positions
+            .iter()
+            .flat_map(|last_positions| last_positions.values())
+            .copied()
+            .max()
+            .unwrap_or(seen);
         let has_news = |waiter: &mut Waiter| {
-            let Some(news) = &news else { return true };
-            let last = waiter.tenant.as_ref().map_or(Some(&end), |it| news.get(it.as_str()));
+            let Some(last_positions) = &last_positions else { return true };
+            let last =
+                waiter.tenant.as_ref().map_or(Some(&end), |it| last_positions.get(it.as_str()));
             // One that has come since, from further back, has not been looked for.
             let has_news = waiter.seen < seen || last.is_some_and(|last| *last > waiter.seen);
             waiter.seen = waiter.seen.max(end);

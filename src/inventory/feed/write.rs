@@ -11,23 +11,23 @@ use crate::storage::feed::{consumers, events};
 use crate::{Error, Position, Result, Subject, SupportedConnection};
 
 #[derive(Debug)]
-pub enum Change {
+pub enum ConsumerChange {
     Advance { from: Position, to: Position, read_by: Option<(SmolStr, SmolStr)> },
     Seek(Position),
     Remove,
 }
 
-/// A change of a consumer that does nothing until it is finished with [`run`](Self::run), `.await`
-/// or [`run_on`](Self::run_on).
+/// A change of a consumer that does nothing until it is finished, in any of a
+/// [`Request`](crate::Request)'s ways.
 #[derive(Debug)]
 #[must_use = "a request does nothing until `.run()`, `.await` or `.run_on(..)`"]
 pub struct FeedWrite {
     feed: Feed,
-    change: Change,
+    change: ConsumerChange,
 }
 
 impl FeedWrite {
-    pub(super) fn new(feed: &Feed, change: Change) -> Self {
+    pub(super) fn new(feed: &Feed, change: ConsumerChange) -> Self {
         Self { feed: feed.clone(), change }
     }
 
@@ -62,10 +62,10 @@ impl FeedWrite {
         let consumer = inventory.consumer_name(&self.feed.name)?;
         let mut access = way.access(&inventory, Use::Long)?;
         match &self.change {
-            Change::Advance { read_by, .. } if read_by.as_ref() != Some(&consumer) => {
+            ConsumerChange::Advance { read_by, .. } if read_by.as_ref() != Some(&consumer) => {
                 Err(Error::invalid(format!("the batch was not read by consumer {:?}", consumer.1)))
             }
-            Change::Advance { from, to, .. } if from == to => Ok(()),
+            ConsumerChange::Advance { from, to, .. } if from == to => Ok(()),
             _ => {
                 access
                     .write(Job::new((self, consumer), |it, (write, (tenant, name))| {
@@ -83,7 +83,7 @@ impl FeedWrite {
     ) -> Result<Result<()>, Fault> {
         let subject = Subject::Consumer(name.1.to_owned());
         Ok(match self.change {
-            Change::Advance { from, to, .. } => {
+            ConsumerChange::Advance { from, to, .. } => {
                 match consumers::advance(session, name, from, to).await? {
                     true => Ok(()),
                     false => Err(match consumers::position(session, name).await? {
@@ -92,7 +92,7 @@ impl FeedWrite {
                     }),
                 }
             }
-            Change::Seek(position) => {
+            ConsumerChange::Seek(position) => {
                 consumers::stop_pruning(session).await?;
                 let tenant = self.feed.inventory.tenant.as_deref();
                 let checked = events::check_position(session, tenant, position).await?;
@@ -101,7 +101,7 @@ impl FeedWrite {
                 }
                 checked
             }
-            Change::Remove => consumers::remove(session, name)
+            ConsumerChange::Remove => consumers::remove(session, name)
                 .await?
                 .then_some(())
                 .ok_or(Error::NotFound { subject }),

@@ -6,7 +6,7 @@ use quick_cache::Weighter;
 use quick_cache::sync::Cache;
 
 use super::call::Call;
-use super::scheduler::{Job, Rows};
+use super::scheduler::{Rows, Submission};
 use crate::db::RowId;
 use crate::rules::{HoldNeed, Needs};
 use crate::storage::Memory;
@@ -25,18 +25,18 @@ impl Weighter<RowId, Arc<[RowId]>> for ByRows {
 
 /// Hints of the rows that calls do not name. A wrong one can only make a call wait, or go out of
 /// turn.
-pub struct Jobs {
+pub struct Submissions {
     /// The items of the holds that this process has been asked for.
     holds: Cache<RowId, Arc<[RowId]>, ByRows>,
     memory: Arc<Memory>,
 }
 
-impl Jobs {
+impl Submissions {
     pub fn new(memory: Arc<Memory>) -> Self {
         Self { holds: Cache::with_weighter(1024, REMEMBERED_ROWS, ByRows), memory }
     }
 
-    pub fn describe(&self, call: Arc<Call>) -> Job<Arc<Call>> {
+    pub fn describe(&self, call: Arc<Call>) -> Submission<Arc<Call>> {
         let needs = call.command.needs();
         let (mut rows, knows_rows) = self.item_rows(needs);
         if knows_rows || needs.hold != HoldNeed::Existing {
@@ -47,7 +47,7 @@ impl Jobs {
         // Those who want the same seats share a batch. This is no real row, so it is never locked.
         rows.extend(needs.candidates().next().map(|item| RowId::of((item, "first"))));
         rows.sort_unstable();
-        Job {
+        Submission {
             tenant: RowId::of(needs.tenant),
             rows,
             knows_rows,

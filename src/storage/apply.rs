@@ -323,7 +323,9 @@ async fn insert_items(session: &mut dyn Session, changes: &mut Changes<'_>) -> R
     }
     if dialect != Dialect::Postgres {
         let names: Vec<_> = new.iter().map(|item| item.name.clone()).collect();
-        ids.extend(items::select(session, &names, (returned, false), Lock::None, read).await?);
+        ids.extend(
+            items::select(session, &names, (returned, false), Lock::None, false, read).await?,
+        );
     }
     for item in new {
         item.state.id = *ids.get(&item.name).ok_or_else(Fault::conflict)?;

@@ -71,13 +71,12 @@ pub(super) async fn select<T: Send>(
     names: &[TenantItem],
     (select, with_time): (&str, bool),
     lock: Lock,
+    is_frequent: bool,
     read: fn(&mut dyn Row) -> QueryResult<T>,
 ) -> Result<Vec<T>, Fault> {
     let index = session.dialect().force_index("stockroom_items_name");
     let from = &format!("stockroom_items i {index}");
     let columns = ["i.tenant", "i.sku", "i.location"];
-    // A sale locks its rows, or reads them with their lapses, which have a clock of their own.
-    let is_frequent = matches!(lock, Lock::Wait | Lock::Skip) || !with_time;
     let lookup = Lookup { select, from, columns, lock, with_time, is_frequent };
     let wanted: Vec<_> = names.iter().map(name_values).collect();
     let mut found = Vec::with_capacity(wanted.len());
@@ -91,7 +90,8 @@ pub(super) async fn rows(
     names: &[TenantItem],
     lock: Lock,
 ) -> Result<Vec<Found>, Fault> {
-    select(session, names, (&format!("{NAME}, {STATE}"), true), lock, read_found).await
+    let is_frequent = matches!(lock, Lock::Wait | Lock::Skip);
+    select(session, names, (&format!("{NAME}, {STATE}"), true), lock, is_frequent, read_found).await
 }
 
 /// The keys of the items with these ids.

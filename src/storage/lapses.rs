@@ -56,7 +56,8 @@ pub async fn items(
         return Ok(Vec::new());
     }
     let columns = counted_columns(session.dialect());
-    let rows = items::select(session, names, (&columns, false), Lock::None, read_counted).await?;
+    let rows =
+        items::select(session, names, (&columns, false), Lock::None, true, read_counted).await?;
     count_the_rest(session, rows, memory).await
 }
 

@@ -45,7 +45,7 @@ async fn compare<C: Connection + SupportedConnection, A: SupportedAsyncConnectio
                 let mut times = WAYS.map(|_| Vec::new());
                 for way in (0..WAYS.len()).cycle().take(turns * WAYS.len()) {
                     let (call, start) = ($call, Instant::now());
-                    match way {
+                    let _answer = match way {
                         0 => call.run(),
                         1 => call.await,
                         2 => conn.transaction(|conn| call.run_on(conn)),

@@ -43,7 +43,7 @@ async fn compare<C: Connection + SupportedConnection, A: SupportedAsyncConnectio
         macro_rules! row {
             ($name:literal, $call:expr) => {
                 let mut times = WAYS.map(|_| Vec::new());
-                for way in (0..WAYS.len()).cycle().take(turns * WAYS.len()) {
+                for way in (0..turns * WAYS.len()).map(|turn| turn / turns) {
                     let (call, start) = ($call, Instant::now());
                     let _answer = match way {
                         0 => call.run(),

@@ -83,6 +83,7 @@ fn a_spreadsheets_file_reads_like_a_clean_one(shop: Shop) {
         "sku,stock,location\n007,5,berlin\n\"a, b\",1200,\n",
         "\u{feff}SKU;Name;Location;Stock\r\n007;\"Mug \"\"tall\"\"\r\nblue\";berlin;5,00\r\n;;;\r\n\r\na, b;Pen;;1 200",
         "Stock report, January\t\t\r\r\" Stock \"\tsku\tlocation\t\r5.0\t=\"007\"\tberlin\t\r1200\ta, b\r",
+        "sku,stock,location\n007,5,berlin\n\"a, b\",1200,\nTotal,1205,\n",
         "sep=;\nsku; stock; location\n007; 5; \"berlin\"\n a, b ; +1200;\n",
     ];
     for (index, text) in files.into_iter().enumerate() {

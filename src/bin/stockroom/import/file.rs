@@ -53,12 +53,24 @@ pub fn read(input: impl Read, location: Option<&str>) -> Result<Vec<Row>> {
             wrong(line, format!("there are more than the limit of {MAX_ROWS} rows"))
         );
     }
+    if ends_with_total(&rows) {
+        rows.pop();
+    }
     rows.sort_unstable_by(|a, b| (&a.item, a.line).cmp(&(&b.item, b.line)));
     let repeats = rows.array_windows().filter(|[a, b]| a.item == b.item);
     if let Some([first, again]) = repeats.min_by_key(|[_, again]| again.line) {
         bail!(wrong(again.line, format!("item {} is on line {} already", first.item, first.line)));
     }
     Ok(rows)
+}
+
+/// Whether the last row is named as a total, and is that of the others.
+fn ends_with_total(rows: &[Row]) -> bool {
+    rows.split_last().is_some_and(|(last, others)| {
+        let name = last.item.sku().trim_end_matches(':').to_lowercase();
+        ["total", "totals", "grand total", "sum"].contains(&&*name)
+            && others.iter().map(|row| i128::from(row.stock)).sum::<i128>() == last.stock.into()
+    })
 }
 
 /// The delimiter is the one that makes a header of some row.

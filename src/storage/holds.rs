@@ -148,7 +148,7 @@ pub async fn due(
     let dialect = session.dialect();
     let sql = format!(
         "SELECT order_key, tenant FROM stockroom_holds {}
-         WHERE state = 'open' AND expires_at <= {} {} ORDER BY expires_at LIMIT ?",
+         WHERE state = 'open' AND order_key <> '' AND expires_at <= {} {} ORDER BY expires_at LIMIT ?",
         dialect.force_index("stockroom_holds_due"),
         dialect.statement_time(),
         if tenant.is_some() { "AND tenant = ?" } else { "" }

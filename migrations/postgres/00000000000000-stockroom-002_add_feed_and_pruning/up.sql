@@ -24,7 +24,8 @@ UPDATE stockroom_holds SET state = 'lapsed' WHERE (order_key, tenant) IN (
     HAVING MAX(CASE WHEN h.held > 0 AND h.expires_at > i.lapsed_through THEN 1 ELSE 0 END) = 0
 );
 
-CREATE INDEX stockroom_holds_due ON stockroom_holds (expires_at) WHERE state = 'open';
+-- No key is empty. Asking for that keeps the planner from using this index for one item's holds.
+CREATE INDEX stockroom_holds_due ON stockroom_holds (expires_at) WHERE state = 'open' AND order_key <> '';
 
 -- Commits whose entries have no positions in the feed yet: one row for each tenant of a commit.
 CREATE TABLE stockroom_pending (

@@ -69,8 +69,10 @@ impl Sessions {
                 "SELECT count(*) AS n FROM pg_stat_activity WHERE datname = current_database()
                  AND backend_type = 'client backend' AND pid <> pg_backend_pid() AND {postgres}"
             ),
+            // MySQL 9's older list fails while any session runs a statement with binary values.
             _ => format!(
-                "SELECT count(*) AS n FROM information_schema.processlist
+                "SELECT count(*) AS n
+                 FROM /*M! information_schema.processlist */ /*!80022 performance_schema.processlist */
                  WHERE db = DATABASE() AND id <> CONNECTION_ID() AND {mysql}"
             ),
         })

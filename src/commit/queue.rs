@@ -178,12 +178,10 @@ impl Shared {
         self: &Arc<Self>,
         state: &mut State,
         name: &str,
-        submission: fn(&Arc<Self>),
+        run: fn(&Arc<Self>),
     ) -> io::Result<()> {
         let shared = self.clone();
-        state
-            .threads
-            .push(thread::Builder::new().name(name.into()).spawn(move || submission(&shared))?);
+        state.threads.push(thread::Builder::new().name(name.into()).spawn(move || run(&shared))?);
         Ok(())
     }
 

@@ -8,7 +8,7 @@ use super::session::SqlFuture;
 type Run<T> = dyn for<'s> Fn(&'s mut dyn Session) -> SqlFuture<'s, T> + Send + Sync;
 
 /// Unlike an async closure's, its future is known to be `Send`.
-pub struct Job<T>(Arc<Run<T>>);
+pub struct Job<T>(Box<Run<T>>);
 
 impl<T: 'static> Job<T> {
     pub fn new<A: Send + Sync + 'static>(
@@ -16,7 +16,7 @@ impl<T: 'static> Job<T> {
         run: for<'a> fn(&'a mut dyn Session, &'a A) -> SqlFuture<'a, T>,
     ) -> Self {
         let arguments = Arc::new(arguments);
-        Self(Arc::new(move |session| {
+        Self(Box::new(move |session| {
             let arguments = arguments.clone();
             Box::pin(async move { run(session, &arguments).await })
         }))
@@ -24,11 +24,5 @@ impl<T: 'static> Job<T> {
 
     pub fn run<'s>(&self, session: &'s mut dyn Session) -> SqlFuture<'s, T> {
         self.0(session)
-    }
-}
-
-impl<T> Clone for Job<T> {
-    fn clone(&self) -> Self {
-        Self(self.0.clone())
     }
 }

@@ -11,18 +11,9 @@ use stockroom::{
 
 use crate::conformance::async_host::cancelled_at;
 use crate::conformance::shop::{HOUR, Shop, refused, sold};
+use crate::conformance::transactions::{orders, shop_with_orders};
 use crate::support::Backend;
 use crate::{AsyncConn, BACKEND, Conn};
-
-fn shop_with_orders(stock: i64) -> Shop {
-    let shop = Shop::with(&[("A", stock)]);
-    shop.sql().run("CREATE TABLE orders (id integer PRIMARY KEY)");
-    shop
-}
-
-fn orders(shop: &Shop) -> i64 {
-    shop.sql().number("SELECT COUNT(*) AS n FROM orders")
-}
 
 async fn connect(shop: &Shop) -> AsyncConn {
     AsyncConn::establish(&shop.scratch.url).await.unwrap()

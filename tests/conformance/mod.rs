@@ -35,7 +35,7 @@ pub mod pruning;
 mod sequences;
 pub mod shop;
 mod shutdown;
-mod transactions;
+pub mod transactions;
 mod upgrade;
 mod versions;
 pub mod ways;

@@ -13,13 +13,13 @@ use super::shop::{HOUR, Shop, race, refused, sold};
 use crate::support::Backend;
 use crate::{BACKEND, Conn};
 
-fn shop_with_orders(stock: i64) -> Shop {
+pub fn shop_with_orders(stock: i64) -> Shop {
     let shop = Shop::with(&[("A", stock)]);
     shop.sql().run("CREATE TABLE orders (id integer PRIMARY KEY)");
     shop
 }
 
-fn orders(shop: &Shop) -> i64 {
+pub fn orders(shop: &Shop) -> i64 {
     shop.sql().number("SELECT COUNT(*) AS n FROM orders")
 }
 

@@ -4,9 +4,11 @@
 //! rows. The others need a placeholder for each value. SQLite's batches come in powers of two,
 //! which keeps the number of prepared statements small. MySQL prepares each batch anew.
 
+use diesel::QueryResult;
+
 use super::session::OnRow;
 use super::statement::{Statement, Value};
-use super::{Dialect, Fault, Lock, Session};
+use super::{Dialect, Fault, Lock, Row, Session};
 
 /// The most rows in a write that has a placeholder for each value.
 const MAX_ROWS: usize = 256;
@@ -19,6 +21,17 @@ const MAX_LOOKUP_ROWS: usize = 10_000;
 
 /// The values of one row, in the order of its columns.
 pub type Values<'a, const N: usize> = [Value<'a>; N];
+
+/// A row to send. One that has many columns can work out its values as they are asked for.
+pub trait Record<'a> {
+    fn value(&self, column: usize) -> Value<'a>;
+}
+
+impl<'a, const N: usize> Record<'a> for Values<'a, N> {
+    fn value(&self, column: usize) -> Value<'a> {
+        self[column].clone()
+    }
+}
 
 /// Splits `rows` into batches of at most `max` rows, each a power of two.
 fn powers_of_two<T>(mut rows: &[T], max: usize) -> impl Iterator<Item = &[T]> {
@@ -44,11 +57,11 @@ fn sized<'a>(sql: String, values: Vec<Value<'a>>, rows: usize) -> Statement<'a> 
 }
 
 /// A table named `alias`, for a `FROM` clause, that holds the first `columns` of `rows`.
-pub fn table<'a, const N: usize>(
+pub fn table<'a>(
     dialect: Dialect,
     alias: &str,
     columns: &[&str],
-    rows: &[Values<'a, N>],
+    rows: &[impl Record<'a>],
 ) -> Statement<'a> {
     if dialect == Dialect::Postgres && rows.len() > 1 {
         return arrays(alias, columns, rows);
@@ -67,32 +80,29 @@ pub fn table<'a, const N: usize>(
         sql = format!("(SELECT {}, u.* FROM {sql} u)", named(&constant));
     }
     let mut values = Vec::with_capacity(constant.len() + varying.len() * rows.len());
-    values.extend(constant.iter().map(|index| rows[0][*index].clone()));
+    values.extend(constant.iter().map(|index| rows[0].value(*index)));
     for row in rows {
-        values.extend(varying.iter().map(|index| row[*index].clone()));
+        values.extend(varying.iter().map(|index| row.value(*index)));
     }
     sized(format!("{sql} {alias}"), values, rows.len())
 }
 
-fn is_constant<const N: usize>(rows: &[Values<'_, N>], column: usize) -> bool {
-    rows.iter().all(|row| row[column] == rows[0][column])
+fn is_constant<'a>(rows: &[impl Record<'a>], column: usize) -> bool {
+    let first = rows[0].value(column);
+    rows[1..].iter().all(|row| row.value(column) == first)
 }
 
 /// Decoding values is much of an order's cost, so a column that is the same in all rows is sent
 /// once. `unnest` pads its short array with NULLs, which `COALESCE` fills.
-fn arrays<'a, const N: usize>(
-    alias: &str,
-    columns: &[&str],
-    rows: &[Values<'a, N>],
-) -> Statement<'a> {
+fn arrays<'a>(alias: &str, columns: &[&str], rows: &[impl Record<'a>]) -> Statement<'a> {
     let (mut fillers, mut arrays, mut has_length) = (Vec::new(), Vec::new(), false);
     for index in (0..columns.len()).rev() {
-        let first = &rows[0][index];
+        let first = rows[0].value(index);
         let is_constant = (has_length || index > 0) && is_constant(rows, index);
         let sent = if is_constant { &rows[..1] } else { rows };
         has_length |= !is_constant;
-        fillers.push(if is_constant { first.clone() } else { first.null_if_possible() });
-        arrays.push(Value::Array(sent.iter().map(|row| row[index].clone()).collect()));
+        fillers.push(if is_constant { first } else { first.null_if_possible() });
+        arrays.push(Value::Array(sent.iter().map(|row| row.value(index)).collect()));
     }
     let filled: Vec<_> =
         columns.iter().map(|name| format!("COALESCE({name}, ?) AS {name}")).collect();
@@ -106,9 +116,9 @@ fn arrays<'a, const N: usize>(
     Statement::new(sql, Vec::from_iter(fillers.into_iter().rev().chain(arrays.into_iter().rev())))
 }
 
-fn flatten<'a, const N: usize>(rows: &[Values<'a, N>], columns: usize) -> Vec<Value<'a>> {
+fn flatten<'a>(rows: &[impl Record<'a>], columns: usize) -> Vec<Value<'a>> {
     let mut values = Vec::with_capacity(rows.len() * columns);
-    rows.iter().for_each(|row| values.extend_from_slice(&row[..columns]));
+    rows.iter().for_each(|row| values.extend((0..columns).map(|column| row.value(column))));
     values
 }
 
@@ -119,11 +129,11 @@ pub fn placeholders(columns: usize, rows: usize) -> String {
 }
 
 /// An `INSERT` of the first `columns` of one batch.
-pub fn insert_statement<'a, const N: usize>(
+pub fn insert_statement<'a>(
     dialect: Dialect,
     into: &str,
     columns: &[&str],
-    rows: &[Values<'a, N>],
+    rows: &[impl Record<'a>],
 ) -> Statement<'a> {
     let insert = format!("INSERT INTO {into} ({})", columns.join(", "));
     if dialect == Dialect::Postgres {
@@ -234,6 +244,17 @@ impl<const N: usize> Lookup<'_, N> {
             session.query(&statement, on_row).await?;
         }
         Ok(())
+    }
+
+    pub async fn collect<T: Send>(
+        &self,
+        session: &mut dyn Session,
+        wanted: &[Values<'_, N>],
+        read: fn(&mut dyn Row) -> QueryResult<T>,
+    ) -> Result<Vec<T>, Fault> {
+        let mut found = Vec::with_capacity(wanted.len());
+        self.run(session, wanted, &mut |row| read(row).map(|row| found.push(row))).await?;
+        Ok(found)
     }
 
     fn statement<'a>(&self, dialect: Dialect, wanted: &[Values<'a, N>]) -> Statement<'a> {

@@ -229,6 +229,10 @@ pub trait Row {
         required(self.nullable_int())
     }
 
+    fn int_or_zero(&mut self) -> QueryResult<i64> {
+        self.nullable_int().map(Option::unwrap_or_default)
+    }
+
     fn text(&mut self) -> QueryResult<String> {
         required(self.nullable_text())
     }

@@ -4,7 +4,7 @@ use foldhash::HashMap;
 
 use super::feed::pending::{self, Pending};
 use super::items::{self, name_values};
-use super::{checkpoints, holds, kits, ledger, returns};
+use super::{checkpoints, holds, kits, new_entries, returns};
 use crate::db::batch::{self, Values};
 use crate::db::{Dialect, Fault, Lock, Origin, Row, Session, Statement, Wait};
 use crate::rules::{Changes, ItemChange, ItemState, TenantItem};
@@ -133,8 +133,8 @@ pub async fn apply(
     insert_items(session, changes).await?;
     let (dialect, changes) = (session.dialect(), &*changes);
     let updated: Vec<_> = changes.changed_items().filter(|item| item.seen.is_some()).collect();
-    let (lists, pending) = (ledger::lists(changes), Pending::of(changes));
-    let mut inserts = ledger::inserts(dialect, changes, &lists, attempt);
+    let (lists, pending) = (new_entries::lists(changes), Pending::of(changes));
+    let mut inserts = new_entries::inserts(dialect, changes, &lists, attempt);
     inserts.extend(pending::inserts(dialect, &pending));
     if dialect.writes_in_one_statement() && !updated.is_empty() {
         match session.execute(&update_and_insert(dialect, &updated, inserts, write)).await {
@@ -308,24 +308,22 @@ async fn insert_items(session: &mut dyn Session, changes: &mut Changes<'_>) -> R
     let rows: Vec<Values<13>> = rows.collect();
     let columns = concat::<_, 3, 10, 13>(NAME, STATE);
     let (dialect, mut ids) = (session.dialect(), HashMap::default());
-    let (returned, read) = ("tenant, sku, location, id", |row: &mut dyn Row| {
+    let read = |row: &mut dyn Row| {
         Ok((TenantItem { tenant: row.text()?.into(), item: items::read_key(row)? }, row.int()?))
-    });
+    };
     for rows in batch::batches(dialect, &rows) {
-        let mut insert =
+        let mut statement =
             batch::insert_statement(dialect, "stockroom_items", &columns, rows).uncached_on_mysql();
-        if dialect == Dialect::Postgres {
-            insert.sql += &format!(" RETURNING {returned}");
-            ids.extend(session.collect(&insert, read).await?);
+        if dialect == Dialect::Mysql {
+            session.execute(&statement).await?;
+            // That is the id of the first row. Others' rows may be among those that follow.
+            let select = "SELECT tenant, sku, location, id FROM stockroom_items
+                FORCE INDEX (PRIMARY) WHERE id >= LAST_INSERT_ID()";
+            statement = Statement::new(select, []).uncached();
         } else {
-            session.execute(&insert).await?;
+            statement.sql += " RETURNING tenant, sku, location, id";
         }
-    }
-    if dialect != Dialect::Postgres {
-        let names: Vec<_> = new.iter().map(|item| item.name.clone()).collect();
-        ids.extend(
-            items::select(session, &names, (returned, false), Lock::None, false, read).await?,
-        );
+        ids.extend(session.collect(&statement, read).await?);
     }
     for item in new {
         item.state.id = *ids.get(&item.name).ok_or_else(Fault::conflict)?;

@@ -32,7 +32,7 @@ pub(super) async fn read(
             &moments[row.int()? as usize],
             Revision { id: row.int()?, version: row.int()?, stock: row.int()? },
         );
-        let first = row.nullable_int()?.unwrap_or(0) + 1;
+        let first = row.int_or_zero()? + 1;
         let is_final = first <= read.version;
         moved.extend(is_final.then_some(Run { item_id: read.id, first, last: read.version }));
         found.insert(
@@ -71,7 +71,7 @@ pub(super) async fn read(
     let columns = format!(
         "l.item_id, {}, MAX(CASE
              WHEN l.kind NOT IN ('create', 'stocktake', 'delete') OR l.kind = 'stocktake' AND l.stock_change = 0 THEN 0
-             WHEN l.counted_micros = 0 THEN {} ELSE l.counted_micros END)",
+             ELSE COALESCE(NULLIF(l.counted_micros, 0), {}) END)",
         dialect.sum("CASE WHEN l.kind IN ('create', 'stocktake', 'delete', 'correction') THEN 0 ELSE l.stock_change END"),
         i64::MAX
     );

@@ -15,6 +15,7 @@ use crate::{ItemKey, Listing};
 pub type Found = (TenantItem, ItemState);
 
 pub(super) const NAME: &str = "i.tenant, i.sku, i.location";
+pub(super) const NAME_COLUMNS: [&str; 3] = ["i.tenant", "i.sku", "i.location"];
 
 /// The columns that [`read_state`] expects before the clock.
 pub(super) const STATE: &str = "i.id, i.version, i.stock, i.reserved, i.allocated, \
@@ -55,6 +56,11 @@ pub(super) fn name_values(name: &TenantItem) -> Values<'_, 3> {
     [name.tenant.as_str(), name.item.sku(), location].map(Value::from)
 }
 
+/// The items as `i`, for a query that finds them by name.
+pub(super) fn by_name(dialect: Dialect) -> String {
+    format!("stockroom_items i {}", dialect.force_index("stockroom_items_name"))
+}
+
 /// Joins each row of the table before it to the item whose id is `id`, as `i`.
 pub(super) fn join(dialect: Dialect, id: &str) -> String {
     if dialect == Dialect::Postgres {
@@ -65,33 +71,21 @@ pub(super) fn join(dialect: Dialect, id: &str) -> String {
     format!("{join} stockroom_items i {index} ON i.id = {id}")
 }
 
-/// Selects from the rows of `names`, which are sorted, tombstones included.
-pub(super) async fn select<T: Send>(
-    session: &mut dyn Session,
-    names: &[TenantItem],
-    (select, with_time): (&str, bool),
-    lock: Lock,
-    is_frequent: bool,
-    read: fn(&mut dyn Row) -> QueryResult<T>,
-) -> Result<Vec<T>, Fault> {
-    let index = session.dialect().force_index("stockroom_items_name");
-    let from = &format!("stockroom_items i {index}");
-    let columns = ["i.tenant", "i.sku", "i.location"];
-    let lookup = Lookup { select, from, columns, lock, with_time, is_frequent };
-    let wanted: Vec<_> = names.iter().map(name_values).collect();
-    let mut found = Vec::with_capacity(wanted.len());
-    lookup.run(session, &wanted, &mut |row| read(row).map(|row| found.push(row))).await?;
-    Ok(found)
-}
-
 /// The rows of `names`, which are sorted, tombstones included. Lapses are not counted yet.
 pub(super) async fn rows(
     session: &mut dyn Session,
     names: &[TenantItem],
     lock: Lock,
 ) -> Result<Vec<Found>, Fault> {
-    let is_frequent = matches!(lock, Lock::Wait | Lock::Skip);
-    select(session, names, (&format!("{NAME}, {STATE}"), true), lock, is_frequent, read_found).await
+    let lookup = Lookup {
+        select: &format!("{NAME}, {STATE}"),
+        from: &by_name(session.dialect()),
+        columns: NAME_COLUMNS,
+        lock,
+        with_time: true,
+        is_frequent: matches!(lock, Lock::Wait | Lock::Skip),
+    };
+    lookup.collect(session, &Vec::from_iter(names.iter().map(name_values)), read_found).await
 }
 
 /// The keys of the items with these ids.

@@ -55,9 +55,16 @@ pub async fn items(
     if names.is_empty() {
         return Ok(Vec::new());
     }
-    let columns = counted_columns(session.dialect());
-    let rows =
-        items::select(session, names, (&columns, false), Lock::None, true, read_counted).await?;
+    let lookup = Lookup {
+        select: &counted_columns(session.dialect()),
+        from: &items::by_name(session.dialect()),
+        columns: items::NAME_COLUMNS,
+        lock: Lock::None,
+        with_time: false,
+        is_frequent: true,
+    };
+    let wanted: Vec<_> = names.iter().map(items::name_values).collect();
+    let rows = lookup.collect(session, &wanted, read_counted).await?;
     count_the_rest(session, rows, memory).await
 }
 
@@ -116,16 +123,14 @@ pub async fn at_all_locations(
     let dialect = session.dialect();
     let lookup = Lookup {
         select: &counted_columns(dialect),
-        from: &format!("stockroom_items i {}", dialect.force_index("stockroom_items_name")),
+        from: &items::by_name(dialect),
         columns: ["i.tenant", "i.sku"],
         lock: Lock::None,
         with_time: false,
         is_frequent: false,
     };
     let skus = names.iter().map(|name| [name.tenant.as_str(), name.item.sku()].map(Value::from));
-    let mut rows = Vec::new();
-    let mut add = |row: &mut dyn Row| read_counted(row).map(|row| rows.push(row));
-    lookup.run(session, &Vec::from_iter(skus), &mut add).await?;
+    let rows = lookup.collect(session, &Vec::from_iter(skus), read_counted).await?;
     count_the_rest(session, rows, memory).await
 }
 

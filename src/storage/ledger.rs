@@ -1,4 +1,4 @@
-//! Reads and writes of `stockroom_ledger`.
+//! Reads of `stockroom_ledger`.
 
 use chrono::{DateTime, Utc};
 use diesel::QueryResult;
@@ -8,114 +8,10 @@ use smol_str::SmolStr;
 use super::holds::key_values;
 use super::items::{self, read_key};
 use super::json;
-use crate::db::batch::{self, Lookup, Values};
-use crate::db::{Dialect, Fault, Lock, OnRow, Row, Session, Statement, Value};
-use crate::rules::{Changes, EntryId, ItemState, KeyRecord, NewEntry, TenantItem, TenantKey};
+use crate::db::batch::Lookup;
+use crate::db::{Fault, Lock, OnRow, Row, Session, Statement, Value};
+use crate::rules::{Changes, EntryId, ItemState, KeyRecord, TenantItem, TenantKey};
 use crate::{Entry, EntryKind, History, ItemKey};
-
-const COLUMNS: [&str; 23] = [
-    "item_id",
-    "version",
-    "stock_change",
-    "stock",
-    "kind",
-    "request_key",
-    "fingerprint",
-    "attempt",
-    "line",
-    "tenant",
-    "reserved_change",
-    "reserved",
-    "backorder_limit",
-    "limit_change",
-    "order_key",
-    "reason",
-    "actor",
-    "terms",
-    "kits",
-    "safety_stock",
-    "counted_micros",
-    "previous_version",
-    "recorded_at",
-];
-
-/// The columns from this one on have a blank default.
-const FIRST_OPTIONAL: usize = 8;
-
-/// An entry's `terms` and `kits`.
-pub(super) type Lists = [Option<String>; 2];
-
-pub(super) fn lists(changes: &Changes) -> Vec<Lists> {
-    let lists = |it: &NewEntry| [it.terms.as_deref().and_then(json::terms), json::kits(&it.kits)];
-    changes.entries.iter().map(lists).collect()
-}
-
-/// The statements that append the round's entries. PostgreSQL needs only one.
-pub(super) fn inserts<'a>(
-    dialect: Dialect,
-    changes: &'a Changes,
-    lists: &'a [Lists],
-    attempt: i64,
-) -> Vec<Statement<'a>> {
-    let now = items::local_time();
-    let mut rows: Vec<_> = changes
-        .entries
-        .iter()
-        .zip(lists)
-        .map(|entry| values(changes, entry, attempt, now))
-        .collect();
-    // Binding values is much of an order's cost, so columns that are blank throughout are left out.
-    // A single row on MySQL has them all: each other set would be one more cached statement.
-    // A server has a clock of its own for the last.
-    let (mut columns, mut width) =
-        (COLUMNS, COLUMNS.len() - usize::from(dialect != Dialect::Sqlite));
-    if dialect != Dialect::Mysql || rows.len() > 1 {
-        for index in (FIRST_OPTIONAL..width).rev() {
-            if rows.iter().all(|row| row[index].is_blank()) {
-                width -= 1;
-                columns.swap(index, width);
-                rows.iter_mut().for_each(|row| row.swap(index, width));
-            }
-        }
-    }
-    let insert =
-        |rows| batch::insert_statement(dialect, "stockroom_ledger", &columns[..width], rows);
-    batch::batches(dialect, &rows).into_iter().map(insert).collect()
-}
-
-fn values<'a>(
-    changes: &'a Changes,
-    (entry, [terms, kits]): (&'a NewEntry, &'a Lists),
-    attempt: i64,
-    now: DateTime<Utc>,
-) -> Values<'a, 23> {
-    let (item, (key, fingerprint)) = (&changes.items[entry.slot], entry.key.unzip());
-    [
-        item.state.id.into(),
-        entry.after.version.into(),
-        entry.stock_change.into(),
-        entry.after.stock.into(),
-        entry.kind.as_str().into(),
-        key.map(|key| key.as_str()).into(),
-        Value::Bytes(fingerprint.map(|fingerprint| fingerprint.as_slice())),
-        attempt.into(),
-        entry.line.into(),
-        item.name.tenant.as_str().into(),
-        entry.reserved_change.into(),
-        entry.after.reserved.into(),
-        entry.after.backorder_limit.into(),
-        entry.limit_change.into(),
-        entry.order.into(),
-        entry.reason.into(),
-        entry.actor.into(),
-        terms.as_deref().into(),
-        kits.as_deref().into(),
-        entry.after.safety_stock.into(),
-        entry.counted_micros.into(),
-        entry.previous_version.into(),
-        now.into(),
-    ]
-}
 
 /// Whether the first of the round's entries is there, and was written by `attempt`.
 pub async fn has_attempt(
@@ -144,7 +40,7 @@ pub(super) fn read_entry(item: ItemKey, row: &mut dyn Row) -> QueryResult<Entry>
         reserved_change: row.int()?,
         reserved: row.int()?,
         backorder_limit: row.int()?,
-        safety_stock: row.int()?,
+        safety_stock: row.int_or_zero()?,
         key: row.nullable_text()?,
         order: row.nullable_text()?,
         kits: json::read_kits(row)?,

@@ -19,6 +19,7 @@ pub mod ledger;
 mod load;
 mod memory;
 mod migrate;
+mod new_entries;
 pub mod order_history;
 pub mod probe;
 pub mod prune;

@@ -124,13 +124,14 @@ INSERT IGNORE INTO stockroom_pruned VALUES ('', 0, 0);
 
 -- attempt is a random number for each commit, by which a writer whose reply was lost knows its own
 -- entries. limit_change is the change of the backorder limit, less that of any safety stock.
+-- NULL stands for zero there, and takes no space.
 -- It is zero before the feed.
 SET @stockroom_ddl = IF(
     EXISTS (SELECT 1 FROM information_schema.columns WHERE table_schema = DATABASE()
         AND table_name = 'stockroom_ledger' AND column_name = 'attempt'),
     'DO 0',
     'ALTER TABLE stockroom_ledger ADD COLUMN attempt bigint,
-        ADD COLUMN limit_change bigint NOT NULL DEFAULT 0');
+        ADD COLUMN limit_change bigint');
 PREPARE stockroom_ddl FROM @stockroom_ddl;
 EXECUTE stockroom_ddl;
 DEALLOCATE PREPARE stockroom_ddl;

@@ -34,12 +34,14 @@ SET @stockroom_ddl = IF(
 PREPARE stockroom_ddl FROM @stockroom_ddl;
 EXECUTE stockroom_ddl;
 
+-- In the ledger's new columns NULL stands for zero, so an entry without them is no larger.
+
 -- The item's safety stock after this entry.
 SET @stockroom_ddl = IF(
     EXISTS (SELECT 1 FROM information_schema.columns WHERE table_schema = DATABASE()
         AND table_name = 'stockroom_ledger' AND column_name = 'safety_stock'),
     'DO 0',
-    'ALTER TABLE stockroom_ledger ADD COLUMN safety_stock bigint NOT NULL DEFAULT 0');
+    'ALTER TABLE stockroom_ledger ADD COLUMN safety_stock bigint');
 PREPARE stockroom_ddl FROM @stockroom_ddl;
 EXECUTE stockroom_ddl;
 
@@ -48,7 +50,7 @@ SET @stockroom_ddl = IF(
     EXISTS (SELECT 1 FROM information_schema.columns WHERE table_schema = DATABASE()
         AND table_name = 'stockroom_ledger' AND column_name = 'counted_micros'),
     'DO 0',
-    'ALTER TABLE stockroom_ledger ADD COLUMN counted_micros bigint NOT NULL DEFAULT 0');
+    'ALTER TABLE stockroom_ledger ADD COLUMN counted_micros bigint');
 PREPARE stockroom_ddl FROM @stockroom_ddl;
 EXECUTE stockroom_ddl;
 
@@ -57,7 +59,7 @@ SET @stockroom_ddl = IF(
     EXISTS (SELECT 1 FROM information_schema.columns WHERE table_schema = DATABASE()
         AND table_name = 'stockroom_ledger' AND column_name = 'previous_version'),
     'DO 0',
-    'ALTER TABLE stockroom_ledger ADD COLUMN previous_version bigint NOT NULL DEFAULT 0');
+    'ALTER TABLE stockroom_ledger ADD COLUMN previous_version bigint');
 PREPARE stockroom_ddl FROM @stockroom_ddl;
 EXECUTE stockroom_ddl;
 DEALLOCATE PREPARE stockroom_ddl;

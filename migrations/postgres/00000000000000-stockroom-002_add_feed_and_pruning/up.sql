@@ -106,5 +106,5 @@ INSERT INTO stockroom_pruned VALUES ('', 0, 0);
 ALTER TABLE stockroom_ledger
     -- A random number for each commit, by which a writer whose reply was lost knows its own entries.
     ADD COLUMN attempt bigint,
-    -- The change of the backorder limit, less that of any safety stock. Zero before the feed.
-    ADD COLUMN limit_change bigint NOT NULL DEFAULT 0;
+    -- The change of the backorder limit, less that of any safety stock. NULL stands for zero.
+    ADD COLUMN limit_change bigint;

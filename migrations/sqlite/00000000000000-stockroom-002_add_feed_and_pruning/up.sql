@@ -99,5 +99,5 @@ INSERT INTO stockroom_pruned VALUES ('', 0, 0);
 
 -- A random number for each commit, by which a writer whose reply was lost knows its own entries.
 ALTER TABLE stockroom_ledger ADD COLUMN attempt integer;
--- The change of the backorder limit, less that of any safety stock. Zero before the feed.
-ALTER TABLE stockroom_ledger ADD COLUMN limit_change integer NOT NULL DEFAULT 0;
+-- The change of the backorder limit, less that of any safety stock. NULL stands for zero.
+ALTER TABLE stockroom_ledger ADD COLUMN limit_change integer;

@@ -83,7 +83,7 @@ pub async fn read(
     let mut entries = HashMap::default();
     let mut add = |row: &mut dyn Row| {
         let (item_id, line, limit_change, previous_version) =
-            (row.int()?, row.int()?, row.int()?, row.int()?);
+            (row.int()?, row.int()?, row.int_or_zero()?, row.int_or_zero()?);
         if let Some(item) = names.get(&item_id) {
             let entry = ledger::read_entry(item.clone(), row)?;
             let id = (item_id, entry.version);

@@ -1,5 +1,7 @@
 //! SQL text with its parameters, as a query that Diesel can run on any backend.
 
+use core::fmt::NumBuffer;
+
 use chrono::{DateTime, NaiveDateTime, Utc};
 use diesel::QueryResult;
 use diesel::query_builder::{AstPass, Query, QueryFragment, QueryId};
@@ -134,14 +136,20 @@ impl<'s> Sent<'s> {
 
 impl<DB: Supported> QueryFragment<DB> for Sent<'_> {
     fn walk_ast<'b>(&'b self, mut pass: AstPass<'_, 'b, DB>) -> QueryResult<()> {
-        if !self.statement.is_cached(DB::DIALECT) {
+        let is_cached = self.statement.is_cached(DB::DIALECT);
+        if !is_cached {
             pass.unsafe_to_cache_prepared();
         }
         let mut values = self.statement.values.iter();
         for text in &self.pieces {
             pass.push_sql(text);
-            if let Some(value) = values.next() {
-                DB::bind(&mut pass, value)?;
+            match values.next() {
+                // In a statement that it prepares anew, MySQL is faster with a literal.
+                Some(Value::Int(number)) if DB::DIALECT == Dialect::Mysql && !is_cached => {
+                    pass.push_sql(number.format_into(&mut NumBuffer::new()));
+                }
+                Some(value) => DB::bind(&mut pass, value)?,
+                None => {}
             }
         }
         // PostgreSQL keeps one plan for each prepared text. The comment keeps the plans that are

@@ -120,8 +120,10 @@ pub fn queue_for(mut rows: Vec<RowId>) -> Result<Vec<Place>, Fault> {
     let (mut places, started) = (Vec::new(), Instant::now());
     for row in rows {
         let Ok(mut place) = database.closures.join(row, false) else { continue };
-        while !place.wait(Instant::now() + CROWDED_WAIT) {
-            if database.pool.is_crowded() || started.elapsed() > LONGEST_WAIT {
+        // Some of these have given their connections back, and need them when their turns come.
+        let is_long = database.closures.waiting(row) > database.pool.size;
+        while !place.wait(Instant::now() + if is_long { Duration::ZERO } else { CROWDED_WAIT }) {
+            if is_long || database.pool.is_crowded() || started.elapsed() > LONGEST_WAIT {
                 let earlier = with_state(|state| state.place.replace((row, place)));
                 drop(earlier);
                 return Err(Fault::new(FaultKind::Restart, "other transactions wait for the row"));

@@ -65,6 +65,11 @@ impl<P: Send + 'static> RowQueue<P> {
         self.push(row, Waiter { wake: Box::new(wake), takes_payload: true })
     }
 
+    /// How many wait for `row`.
+    pub fn waiting(&self, row: RowId) -> usize {
+        self.0.lock().rows.get(&row).map_or(0, VecDeque::len)
+    }
+
     fn push(&self, row: RowId, waiter: Waiter<P>) -> Result<()> {
         let mut state = self.0.lock();
         let Rows { rows, room } = &mut *state;

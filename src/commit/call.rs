@@ -8,6 +8,7 @@ use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
+use smallvec::SmallVec;
 use smol_str::SmolStr;
 
 use super::HostRow;
@@ -29,7 +30,7 @@ struct State {
     /// Taken by whoever answers first: a worker, or the timer.
     reply: Option<(oneshot::Sender<Result<Answer>>, Token)>,
     /// The commits that carry this call, each with whether the call itself makes the change in it.
-    commits: Vec<(Arc<SentCommit>, bool)>,
+    commits: SmallVec<(Arc<SentCommit>, bool), 1>,
     /// How often it has gone back to the queue.
     requeues: u32,
     last_fault: Option<DatabaseError>,
@@ -63,7 +64,7 @@ impl Call {
         let (key, arrived) = (command.key.clone(), Instant::now());
         let state = State {
             reply: Some((sender, token)),
-            commits: Vec::new(),
+            commits: SmallVec::new(),
             requeues: 0,
             last_fault: None,
             awaited: None,

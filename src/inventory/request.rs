@@ -146,6 +146,8 @@ impl<T> Request<T> {
     /// Has `writer` store `value` in the request's commit: both happen, once, or neither does. A
     /// request may have several values, which are written in this order. They are no part of what
     /// its key stands for, so a replay ignores them.
+    ///
+    /// [`BatchWriter`] has an example.
     pub fn with<V: Send + Sync + 'static>(mut self, writer: &BatchWriter<V>, value: V) -> Self {
         if let Ok((Verb::Stocktake { writes_all, .. }, _)) = &mut self.draft {
             // Only a key in the ledger makes sure that the value is stored once.
@@ -254,6 +256,7 @@ impl<T> Request<T> {
             if sourcing.is_some_and(|it| it.locations.is_empty()) {
                 return Err(Error::invalid("`split` needs `sourced_from`"));
             }
+            let lines = lines.into_iter().collect();
             let intent = Intent { verb, lines, order: self.order, options: self.options };
             Ok(Command {
                 fingerprint: intent.fingerprint(),

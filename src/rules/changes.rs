@@ -12,8 +12,7 @@ pub struct Changes<'a> {
     /// Every item that the round knew of, changed or not. The others refer to them by index.
     pub items: Vec<ItemChange>,
     pub entries: Vec<NewEntry<'a>>,
-    /// Each changed hold, with the index of each line's item.
-    pub holds: Vec<(TenantKey, HoldRecord, Vec<usize>)>,
+    pub holds: Vec<HoldChange>,
     /// The index of each entry that is a return, with its units.
     pub returns: Vec<(usize, i64)>,
     pub checkpoints: Vec<Checkpoint>,
@@ -83,6 +82,14 @@ impl ItemChange {
         let before = self.seen.as_ref()?.lapsed_through;
         (before > self.state.lapsed_through).then_some(before)
     }
+}
+
+pub struct HoldChange {
+    pub order: TenantKey,
+    pub hold: HoldRecord,
+    /// The index of each row's item.
+    pub slots: Vec<usize>,
+    pub is_new: bool,
 }
 
 pub struct NewEntry<'a> {

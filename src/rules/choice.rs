@@ -58,7 +58,10 @@ impl Chooser<'_> {
         Err(match (locked, over_limit) {
             (Some(row), _) => Stop::Locked(row),
             (None, Some(error)) => error.into(),
-            (None, None) => self.supply.refusal(self.candidates.get(0))?.into(),
+            (None, None) => {
+                let best = self.candidates.get(0);
+                self.supply.refusal(best).map_err(|stop| self.supply.read_ahead(stop, best))?.into()
+            }
         })
     }
 

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use chrono::TimeDelta;
+use smallvec::SmallVec;
 use smol_str::SmolStr;
 
 use super::fingerprint::Fingerprint;
@@ -26,7 +27,8 @@ pub struct Command {
 #[derive(Debug)]
 pub struct Intent {
     pub verb: Verb,
-    pub lines: Lines,
+    /// [`Lines`], kept in place if there is one: a worker reads them for each call of a round.
+    pub lines: SmallVec<(ItemKey, i64), 1>,
     /// The key of the hold or sale to act on.
     pub order: Option<SmolStr>,
     pub options: Option<Box<Options>>,
@@ -45,6 +47,17 @@ pub struct Options {
     pub destination: Option<Location>,
     /// Whether a stocktake only reports.
     pub is_dry_run: bool,
+}
+
+impl Options {
+    /// The rows that they add to those of `lines`: the limit's, and those where a return goes.
+    pub fn rows(&self, lines: &[(ItemKey, i64)]) -> Vec<ItemKey> {
+        let mut rows = Vec::from_iter(self.terms.limit.iter().map(|limit| limit.row.clone()));
+        if let Some(location) = &self.destination {
+            rows.extend(lines.iter().map(|(item, _)| ItemKey::at(item.sku(), location)));
+        }
+        rows
+    }
 }
 
 #[derive(Clone, Debug)]

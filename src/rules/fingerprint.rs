@@ -128,10 +128,14 @@ mod tests {
     /// The expected digests were computed from the encoding with another SHA-256 implementation.
     #[test]
     fn stored_fingerprints_stay_valid() {
-        let lines = vec![(ItemKey::at("ticket", "berlin"), 2)];
+        let lines = [(ItemKey::at("ticket", "berlin"), 2)];
         let hex = |verb, order: Option<&str>| {
-            let intent =
-                Intent { verb, lines: lines.clone(), order: order.map(Into::into), options: None };
+            let intent = Intent {
+                verb,
+                lines: lines.iter().cloned().collect(),
+                order: order.map(Into::into),
+                options: None,
+            };
             u128::from_be_bytes(intent.fingerprint())
         };
         assert_eq!(hex(Verb::Take, None), 0x73aa155adf9c03176b6251abd3f95dbd);

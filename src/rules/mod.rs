@@ -32,7 +32,7 @@ mod terms;
 mod tests;
 
 pub use candidates::Candidates;
-pub use changes::{Changes, ItemChange, NewEntry};
+pub use changes::{Changes, HoldChange, ItemChange, NewEntry};
 pub use command::{Command, Intent, Lines, Options, Verb};
 pub use facts::{
     Baseline, Facts, HoldRecord, HoldRow, KeyRecord, Missing, Recorded, TenantItem, TenantKey,
@@ -176,10 +176,10 @@ fn answer<'a>(state: &mut RoundState<'_, 'a>, command: &'a Command) -> Result<An
         }
     };
     let (key, replayed, mut recorded, made_by) = match repeat {
-        Some(first) => (first.key, true, first.recorded, first.attempt),
+        Some(first) => (first.key.to_string(), true, first.recorded, first.attempt),
         None => {
             let plan = plan(state, command)?;
-            (command.key.clone(), false, state.carry_out(command, plan)?, None)
+            (command.key.as_str().to_owned(), false, state.carry_out(command, plan)?, None)
         }
     };
     let is_new = !replayed && !recorded.is_empty();
@@ -188,13 +188,7 @@ fn answer<'a>(state: &mut RoundState<'_, 'a>, command: &'a Command) -> Result<An
     Ok(Answer {
         refused,
         created,
-        receipt: Receipt {
-            key: key.into(),
-            replayed,
-            lines,
-            kits,
-            hold: holds::report(state, command)?,
-        },
+        receipt: Receipt { key, replayed, lines, kits, hold: holds::report(state, command)? },
         made_by,
         is_new,
     })

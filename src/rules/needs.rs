@@ -2,6 +2,7 @@
 
 use smol_str::SmolStr;
 
+use super::fingerprint::Fingerprint;
 use super::{Command, Options, TenantItem, TenantKey, Verb};
 use crate::model::Basis;
 use crate::{Count, ItemKey};
@@ -76,13 +77,10 @@ impl<'c> Needs<'c> {
     /// The rows that it is sure to need. Its hold may have more, and so may its kits and its choice.
     pub fn items(self) -> impl Iterator<Item = TenantItem> + 'c {
         let lines = if self.chooses() { &[] } else { self.lines };
-        let limit = self.options.and_then(|it| Some(&it.terms.limit.as_ref()?.row));
-        let rows = limit.into_iter().chain(lines.iter().map(|(item, _)| item));
-        let destination = self.options.and_then(|it| it.destination.as_ref());
-        let moved = destination
-            .into_iter()
-            .flat_map(|to| lines.iter().map(move |(it, _)| ItemKey::at(it.sku(), to)));
-        rows.cloned().chain(moved).map(|item| TenantItem { tenant: self.tenant.clone(), item })
+        let further = self.options.map_or_else(Vec::new, |options| options.rows(lines));
+        let further =
+            further.into_iter().map(|item| TenantItem { tenant: self.tenant.clone(), item });
+        further.chain(lines.iter().map(|(item, _)| TenantItem::new(self.tenant, item)))
     }
 
     /// The items whose stock it needs as of a time, in microseconds since 1970.
@@ -117,6 +115,11 @@ impl<'c> Needs<'c> {
         let lines =
             self.options.and_then(|it| it.candidates.as_ref()).map_or(&[][..], |it| &it.lines);
         lines.iter().map(|(item, _)| TenantItem::new(self.tenant, item))
+    }
+
+    /// What tells its candidates from those of other requests.
+    pub fn list(self) -> Option<(&'c SmolStr, Fingerprint)> {
+        Some((self.tenant, self.options?.candidates.as_ref()?.digest))
     }
 
     pub fn key(self) -> TenantKey {

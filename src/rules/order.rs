@@ -96,7 +96,7 @@ fn fill(supply: &Supply, cursor: &mut Cursor) -> Result<(Fill, i64), Stop> {
 /// what the order has `left` of that row.
 pub fn follow(
     command: &Command,
-    lines: &Lines,
+    lines: &[(ItemKey, i64)],
     terms: &Terms,
     left: impl Fn(&ItemKey) -> i64,
 ) -> Result<Units> {

@@ -10,8 +10,8 @@ use super::choice::Cursor;
 use super::fingerprint::Fingerprint;
 use super::plan::Stop;
 use super::{
-    Changes, Command, Facts, HoldRecord, ItemChange, ItemState, KeyRecord, Missing, Recorded,
-    TenantItem, TenantKey, Terms,
+    Changes, Command, Facts, HoldChange, HoldRecord, ItemChange, ItemState, KeyRecord, Missing,
+    Recorded, TenantItem, TenantKey, Terms,
 };
 use crate::{Error, Finding, ItemKey, Result, Subject};
 
@@ -232,7 +232,7 @@ impl<'f, 'a> RoundState<'f, 'a> {
     pub fn finish(self) -> (Changes<'a>, Missing) {
         let holds = self.changed_holds.into_iter().map(|(order, hold)| {
             let slots = hold.rows.iter().map(|row| self.slots[&order.item(&row.item)]).collect();
-            (order, hold, slots)
+            HoldChange { is_new: !self.facts.holds.contains_key(&order), order, hold, slots }
         });
         (Changes { holds: holds.collect(), ..self.changes }, self.missing)
     }

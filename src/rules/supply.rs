@@ -126,6 +126,9 @@ impl Supply<'_> {
 
     /// The rows for all of `lines`, or `None` if they do not fit.
     pub fn fill(&self, lines: &[(ItemKey, i64)]) -> Result<Option<Fill>, Stop> {
+        if self.is_sold_out(lines) {
+            return Ok(None);
+        }
         let (parts, mut fill) = self.expand(lines)?;
         let (all, taken) = (parts.concat(), &mut Units::new());
         let fits = match self.terms.sourcing.as_ref().map(|it| it.split) {
@@ -140,6 +143,13 @@ impl Supply<'_> {
         };
         fill.rows.append(taken);
         Ok(fits.then_some(fill))
+    }
+
+    /// A quick look at the first of `lines`, for the many sold seats before a free one.
+    fn is_sold_out(&self, lines: &[(ItemKey, i64)]) -> bool {
+        let row = lines.first().filter(|_| self.terms.sourcing.is_none() && self.hold.is_none());
+        let row = row.and_then(|(item, _)| self.state.look(self.command, item).ok()?);
+        row.is_some_and(|row| !row.deleted && row.available() == 0)
     }
 
     /// Takes `parts` from the first location that has them all.

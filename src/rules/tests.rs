@@ -56,7 +56,7 @@ fn facts(stock: i64, backorder_limit: i64, cart: Cart) -> Facts {
 fn command(verb: Verb, units: Option<i64>, key: &str) -> Command {
     let names_order =
         units.is_none() || matches!(verb, Verb::Return | Verb::Resize | Verb::ConfirmPart(_));
-    let lines = Vec::from_iter(units.map(|units| ("A".into(), units)));
+    let lines = units.map(|units| ("A".into(), units)).into_iter().collect();
     let intent = Intent { verb, lines, order: names_order.then(|| "cart".into()), options: None };
     let fingerprint = intent.fingerprint();
     Command { intent, fingerprint, tenant: "".into(), key: key.into(), reason: None, actor: None }

@@ -8,8 +8,8 @@ use super::items::{self, read_key};
 use super::json;
 use crate::HoldState;
 use crate::db::batch::{self, Lookup, Values};
-use crate::db::{Fault, Lock, Row, Session, Statement, Value, unreadable};
-use crate::rules::{Changes, HoldRecord, HoldRow, TenantItem, TenantKey};
+use crate::db::{Dialect, Fault, Lock, Row, Session, Statement, Value, unreadable};
+use crate::rules::{Changes, HoldChange, HoldRecord, HoldRow, TenantItem, TenantKey};
 
 #[derive(Default)]
 pub struct Holds {
@@ -183,9 +183,13 @@ pub(super) async fn write(session: &mut dyn Session, changes: &Changes<'_>) -> R
             session.execute(&Statement::new(sql, values).uncached()).await?;
         }
     }
-    let mut rows = Vec::new();
-    let terms: Vec<_> = changes.holds.iter().map(|(_, hold, _)| json::terms(&hold.terms)).collect();
-    for ((order, hold, slots), terms) in changes.holds.iter().zip(&terms) {
+    let dialect = session.dialect();
+    let (mut inserted, mut upserted) = (Vec::new(), Vec::new());
+    let terms: Vec<_> = changes.holds.iter().map(|it| json::terms(&it.hold.terms)).collect();
+    for (HoldChange { order, hold, slots, is_new }, terms) in changes.holds.iter().zip(&terms) {
+        // PostgreSQL's upsert looks for each row before it inserts it.
+        let rows =
+            if *is_new && dialect == Dialect::Postgres { &mut inserted } else { &mut upserted };
         // Only the first row has them.
         let mut terms = terms.as_deref();
         rows.extend(hold.rows.iter().zip(slots).map(|(row, slot)| {
@@ -203,12 +207,9 @@ pub(super) async fn write(session: &mut dyn Session, changes: &Changes<'_>) -> R
             ]
         }));
     }
-    if rows.is_empty() {
-        return Ok(());
-    }
-    let upsert = session.dialect().upsert(&COLUMNS[..3].join(", "), &COLUMNS[3..]);
-    batch::insert(session, "stockroom_holds", &COLUMNS, &rows, |mut insert| {
-        insert.sql.extend([" ", &upsert]);
+    batch::insert(session, "stockroom_holds", &COLUMNS, &inserted, |insert| insert).await?;
+    batch::insert(session, "stockroom_holds", &COLUMNS, &upserted, |mut insert| {
+        insert.sql.extend([" ", &dialect.upsert(&COLUMNS[..3].join(", "), &COLUMNS[3..])]);
         insert
     })
     .await

@@ -4,11 +4,13 @@
 //! must agree with their items' versions. Keys and returns come after the items: read before them,
 //! the key of the order that took the last unit could be missed, and its repeat told "sold out".
 
+use foldhash::{HashMap, HashSet};
+
 use super::baselines::Moment;
 use super::holds::Holds;
 use super::items::{self, Found};
 use super::view::without;
-use super::{View, audit, lapses, ledger, probe};
+use super::{Memory, View, audit, lapses, ledger, probe};
 use crate::HoldState;
 use crate::db::{Dialect, Fault, FaultKind, Lock, RowId, Scope};
 use crate::rules::{Facts, HoldNeed, HoldRecord, Missing, Needs, TenantItem, TenantKey};
@@ -46,6 +48,8 @@ pub struct Loader<'l> {
     optional: Vec<TenantItem>,
     /// Candidates that were found locked without being chosen.
     skipped: Vec<TenantItem>,
+    /// Counted items that the read of their baselines has not found, so there is nothing to lock.
+    absent: HashSet<TenantItem>,
     /// Whether rows have been read since the keys were.
     has_old_keys: bool,
     pub facts: Facts,
@@ -63,7 +67,7 @@ impl<'l> Loader<'l> {
             items::lock_database(view.session).await?;
         }
         awaited.extend(needs.iter().flat_map(|needs| view.memory.recipes.likely_rows(*needs)));
-        let (optional, skipped, facts) = Default::default();
+        let (optional, skipped, absent, facts) = Default::default();
         let mut loader = Self {
             view,
             needs,
@@ -71,14 +75,17 @@ impl<'l> Loader<'l> {
             further: awaited,
             optional,
             skipped,
+            absent,
             has_old_keys: false,
             facts,
         };
         loader.read_baselines(|_, _| true).await?;
+        loader.note_absences();
         loader.guess_sales().await?;
         loader.load().await?;
         let skus = needs.iter().filter(|needs| needs.all_locations).flat_map(|needs| needs.items());
-        loader.preview(&[], &distinct(skus)).await?;
+        let candidates = likely_candidates(needs, loader.view.memory);
+        loader.preview(&distinct(candidates.into_iter()), &distinct(skus)).await?;
         Ok(loader)
     }
 
@@ -224,6 +231,17 @@ impl<'l> Loader<'l> {
         Ok(())
     }
 
+    /// Not in a host's snapshot, which may hide an item, nor beside requests that could find one
+    /// through its hold.
+    fn note_absences(&mut self) {
+        if self.view.scope == Some(Scope::Own) && self.needs.iter().all(|it| it.scans_ledger()) {
+            let moments = self.needs.iter().flat_map(|needs| needs.baselines());
+            let unknown = moments.filter(|moment| !self.facts.baselines.contains_key(moment));
+            self.absent = unknown.map(|(name, _)| name).collect();
+            self.facts.baselines.keys().for_each(|(name, _)| _ = self.absent.remove(name));
+        }
+    }
+
     /// A sale that was recorded before a count's time may have committed while we waited for its row.
     async fn renew_baselines(&mut self) -> Result<(), Fault> {
         fn is_behind(facts: &Facts, moment: &Moment) -> bool {
@@ -279,7 +297,9 @@ impl<'l> Loader<'l> {
             }
             lapses::items(view.session, &unknown, view.memory).await?
         } else {
-            let mut found = lock_items(view, names, plan.locking, &mut facts).await?;
+            let mut present = names.to_vec();
+            present.retain(|name| !self.absent.contains(name));
+            let mut found = lock_items(view, &present, plan.locking, &mut facts).await?;
             let optional = self.optional.iter().filter(|name| names.binary_search(name).is_err());
             found.extend(
                 lock_items(view, &distinct(optional.cloned()), Locking::Free, &mut facts).await?,
@@ -305,6 +325,27 @@ fn distinct<T: Ord>(values: impl Iterator<Item = T>) -> Vec<T> {
     values.sort_unstable();
     values.dedup();
     values
+}
+
+/// The candidates that were sold out when last seen, and as many more as their buyers want. The
+/// rules would ask for them in several reads, and for too many.
+fn likely_candidates(needs: &[Needs], memory: &Memory) -> Vec<TenantItem> {
+    let mut lists = HashMap::default();
+    for (list, needs) in needs.iter().filter_map(|needs| Some((needs.list()?, *needs))) {
+        lists.entry(list).or_insert((needs, 0)).1 += needs.cost(0);
+    }
+    let is_sold = |name: &_| memory.states.peek(name).is_some_and(|it| it.available() == 0);
+    let mut names = Vec::new();
+    for (needs, mut wanted) in lists.into_values() {
+        if needs.candidates().next().is_some_and(|first| is_sold(&first)) {
+            names.extend(needs.candidates().take_while(|name| {
+                let has_room = wanted > 0;
+                wanted -= usize::from(has_room && !is_sold(name));
+                has_room
+            }));
+        }
+    }
+    names
 }
 
 /// Every change to a hold raises its items' versions, so equal versions mean current rows.

@@ -1,6 +1,6 @@
 //! The bounds on input. Anything past them is an [`Error::InvalidInput`], before anything is written.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crate::{Error, Result};
 
@@ -36,6 +36,11 @@ pub(crate) fn check_deadline(deadline: Duration) -> Result<Duration> {
     is_allowed
         .then_some(deadline)
         .ok_or_else(|| Error::invalid("the deadline must be from 1 ms to a day"))
+}
+
+/// When a call that starts now, and has this long, must end.
+pub(crate) fn deadline_after(timeout: Duration) -> Result<Instant> {
+    check_deadline(timeout).map(|timeout| Instant::now() + timeout)
 }
 
 pub(crate) fn check_name(what: &str, name: &str) -> Result<()> {

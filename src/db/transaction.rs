@@ -7,11 +7,12 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::pin::Pin;
 use std::sync::Arc;
 use std::thread;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::closure::ClosureState;
 use super::row_queue::Place;
 use super::{Database, Fault, FaultKind, Guard, Lease, RowId, Session, Use, Wait, block_on};
+use crate::limits::deadline_after;
 use crate::{Error, PoolConnection, telemetry};
 
 /// A closure that waits to be run by
@@ -23,6 +24,7 @@ use crate::{Error, PoolConnection, telemetry};
 pub struct Transaction<C, F> {
     database: Arc<Database>,
     work: F,
+    timeout: Duration,
     connection: PhantomData<fn(&mut C)>,
 }
 
@@ -33,12 +35,18 @@ where
     F: FnMut(&mut C) -> Result<T, E>,
 {
     pub(crate) fn new(database: Arc<Database>, work: F) -> Self {
-        Self { database, work, connection: PhantomData }
+        Self { timeout: database.settings.deadline, database, work, connection: PhantomData }
+    }
+
+    /// Gives the transaction `deadline`, counted from when it is finished, in place of the
+    /// [repository's](crate::Builder::deadline).
+    pub fn deadline(self, deadline: Duration) -> Self {
+        Self { timeout: deadline, ..self }
     }
 
     /// Runs the transaction on this thread, so the closure may borrow.
     pub fn run(self) -> Result<T, E> {
-        let deadline = self.database.deadline();
+        let deadline = deadline_after(self.timeout)?;
         self.run_until(deadline)
     }
 
@@ -130,7 +138,7 @@ where
     fn into_future(self) -> Self::IntoFuture {
         Box::pin(async move {
             let (threads, deadline) =
-                (self.database.write_threads.clone(), self.database.deadline());
+                (self.database.write_threads.clone(), deadline_after(self.timeout)?);
             threads.run(deadline, move || self.run_until(deadline)).await?
         })
     }

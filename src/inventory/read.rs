@@ -3,14 +3,14 @@
 use std::fmt;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use smol_str::SmolStr;
 
 use super::InventoryRepository;
 use super::feed::Reader;
 use crate::db::{Access, Caller, Job, Session, SqlFuture, Use, block_on};
-use crate::limits::check_deadline;
+use crate::limits::deadline_after;
 use crate::storage::Memory;
 use crate::{Result, SupportedConnection};
 
@@ -84,12 +84,8 @@ impl<T: Send + 'static> Read<T> {
     /// Ends this read's waits and retries on the pool after `deadline`, in place of the
     /// [repository's](crate::Builder::deadline). `entries` and `feed_end` first give new commits
     /// their positions, which it does not bound.
-    pub fn deadline(mut self, deadline: Duration) -> Self {
-        match check_deadline(deadline) {
-            Ok(deadline) => self.timeout = deadline,
-            Err(error) => self.job = Err(error),
-        }
-        self
+    pub fn deadline(self, deadline: Duration) -> Self {
+        Self { timeout: deadline, ..self }
     }
 
     /// Blocks until it has the answer.
@@ -116,7 +112,7 @@ impl<T: Send + 'static> Read<T> {
         if self.needs_positions {
             Reader::new(&inventory, way.reborrow())?.catch_up_fully().await?;
         }
-        way.access(&inventory, Use::Read)?.until(Instant::now() + self.timeout).read(job).await?
+        way.access(&inventory, Use::Read)?.until(deadline_after(self.timeout)?).read(job).await?
     }
 }
 

@@ -167,7 +167,8 @@ impl<T: Versioned> Repository<T> {
     }
 
     fn request<V>(&self, id: T::Id, verb: V) -> Request<T, V> {
-        Request { tables: self.tables.clone(), id, verb }
+        let timeout = self.tables.database.settings.deadline;
+        Request { tables: self.tables.clone(), id, verb, timeout }
     }
 }
 

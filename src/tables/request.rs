@@ -5,6 +5,7 @@ use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::pin::Pin;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::attempt::{Attempt, Connection, Uncommitted};
 use super::pooled::QueuePosition;
@@ -12,6 +13,7 @@ use super::shared_transaction::SharedTransaction;
 use super::verbs::{Answer, Modify, Touch, Verb};
 use super::{ConnectionFor, Tables, Versioned};
 use crate::db::{Dialect, Fault, FaultKind, Scope, Turn, closure, offload};
+use crate::limits::deadline_after;
 use crate::{Error, Result, telemetry};
 
 /// A call on one row, which does nothing until it is finished, in one of three ways.
@@ -29,12 +31,19 @@ pub struct Request<T: Versioned, V> {
     pub(super) tables: Arc<Tables>,
     pub(super) id: T::Id,
     pub(super) verb: V,
+    pub(super) timeout: Duration,
 }
 
 impl<T: Versioned, V: Verb<T>> Request<T, V> {
+    /// Gives this request `deadline`, counted from when it is finished, in place of the
+    /// [repository's](crate::Builder::deadline).
+    pub fn deadline(self, deadline: Duration) -> Self {
+        Self { timeout: deadline, ..self }
+    }
+
     /// Blocks until the request is committed, refused, or past its deadline.
     pub fn run(self) -> Result<V::Output, V::Error> {
-        let deadline = self.tables.database.deadline();
+        let deadline = deadline_after(self.timeout).inspect_err(telemetry::rejected)?;
         reported(self.on_pool(QueuePosition { turn: None, shares: true }, deadline))
     }
 
@@ -58,7 +67,7 @@ impl<T: Versioned, V: Verb<T>> Request<T, V> {
         let is_in_hosts = session.in_transaction().map_err(|fault| fault.into_error(None))?;
         let rows = Vec::from_iter(V::WRITES.then(|| self.row()));
         let _places = closure::queue_for(rows).map_err(|fault| fault.into_error(None))?;
-        let deadline = database.deadline();
+        let deadline = deadline_after(self.timeout)?;
         database.settings.retry.run(deadline, Fault::is_transient, || {
             let uncommitted = &mut Uncommitted::default();
             let attempt = Attempt {
@@ -119,7 +128,7 @@ where
     fn into_future(self) -> Self::IntoFuture {
         let answer = async move {
             let (tables, row) = (self.tables.clone(), self.row());
-            let deadline = tables.database.deadline();
+            let deadline = deadline_after(self.timeout)?;
             let work = move |turn| self.on_pool(QueuePosition { turn, shares: true }, deadline);
             if !V::WRITES {
                 return tables.database.read_threads.run(deadline, || work(None)).await?;

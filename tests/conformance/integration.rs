@@ -129,6 +129,24 @@ fn a_request_has_its_own_deadline() {
 }
 
 #[test]
+fn a_transaction_and_an_acknowledgement_have_their_own_deadlines() {
+    let shop = Shop::built(stockroom::InventoryRepository::builder().deadline(HOUR));
+    shop.create("mug", 5).run().unwrap();
+    let (feed, brief) = (shop.feed("mailer"), Duration::from_millis(100));
+    let batch = feed.next(9).run().unwrap();
+    let mut holder = shop.connection();
+    holder.batch_execute("BEGIN").unwrap();
+    feed.acknowledge(&batch).run_on(&mut holder).unwrap();
+    refused!(feed.acknowledge(&batch).deadline(brief).run(), Error::TimedOut { .. });
+    let removal = shop.transaction(|conn: &mut Conn| {
+        Ok::<_, Error>(conn.batch_execute("DELETE FROM stockroom_consumers")?)
+    });
+    assert!(removal.deadline(brief).run().is_err());
+    holder.batch_execute("ROLLBACK").unwrap();
+    feed.acknowledge(&batch).deadline(HOUR).run().unwrap();
+}
+
+#[test]
 fn a_cart_and_a_location_are_taken_by_reference() {
     let (shop, location) = (Shop::with(&[("mug", 5)]), String::from("shop"));
     let cart: Vec<(String, i64)> = vec![("mug".into(), 2)];

@@ -1,12 +1,14 @@
 //! A change of a consumer's position, and the ways to finish it.
 
 use std::pin::Pin;
+use std::time::Duration;
 
 use smol_str::SmolStr;
 
 use super::Feed;
 use crate::db::{Caller, Fault, Job, Session, Use, block_on};
 use crate::inventory::read::Way;
+use crate::limits::deadline_after;
 use crate::storage::feed::{consumers, events};
 use crate::{Error, Position, Result, Subject, SupportedConnection};
 
@@ -24,11 +26,19 @@ pub enum ConsumerChange {
 pub struct FeedWrite {
     feed: Feed,
     change: ConsumerChange,
+    timeout: Duration,
 }
 
 impl FeedWrite {
     pub(super) fn new(feed: &Feed, change: ConsumerChange) -> Self {
-        Self { feed: feed.clone(), change }
+        let timeout = feed.inventory.shared.database.settings.deadline;
+        Self { feed: feed.clone(), change, timeout }
+    }
+
+    /// Gives it `deadline`, counted from when it is finished, in place of the
+    /// [repository's](crate::Builder::deadline).
+    pub fn deadline(self, deadline: Duration) -> Self {
+        Self { timeout: deadline, ..self }
     }
 
     /// Blocks until it is committed. After an [`Error::OutcomeUnknown`], just read on.
@@ -60,7 +70,7 @@ impl FeedWrite {
     async fn write(self, way: Way<'_>) -> Result<()> {
         let inventory = self.feed.inventory.clone();
         let consumer = inventory.consumer_name(&self.feed.name)?;
-        let mut access = way.access(&inventory, Use::Long)?;
+        let mut access = way.access(&inventory, Use::Long)?.until(deadline_after(self.timeout)?);
         match &self.change {
             ConsumerChange::Advance { read_by, .. } if read_by.as_ref() != Some(&consumer) => {
                 Err(Error::invalid(format!("the batch was not read by consumer {:?}", consumer.1)))

@@ -141,6 +141,21 @@ fn a_row_that_somebody_has_locked_times_out() {
 }
 
 #[test]
+fn a_request_has_its_own_deadline() {
+    let venue = Venue::built(Repository::builder().deadline(HOUR));
+    let sale = |deadline| venue.modify(1, sell).deadline(deadline);
+    let brief = Duration::from_millis(100);
+    let mut holder = venue.scratch.sql();
+    holder.run("BEGIN; UPDATE ticket SET stock = 5 WHERE id = 1");
+    refused!(sale(brief).run(), Error::TimedOut { .. });
+    refused!(block_on(sale(brief).into_future()), Error::TimedOut { .. });
+    refused!(sale(Duration::ZERO).run(), Error::InvalidInput { .. });
+    holder.run("ROLLBACK");
+    during_a_sale(&venue, || refused!(sale(brief).run(), Error::TimedOut { .. }));
+    assert_eq!(venue.stored(1), row(1, 999, 8));
+}
+
+#[test]
 fn a_panic_in_the_closure_leaves_nothing_locked() {
     let venue = Venue::built(Repository::builder().connections(1));
     let (other, mut connection) = (venue.instance(), venue.connection());

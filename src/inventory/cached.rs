@@ -65,6 +65,21 @@ impl InventoryRepository {
     /// Tells the cache and the observer of a receipt's `lines`, once the caller has committed its
     /// own transaction. Call it on the handle of the request's tenant.
     /// [`transaction`](Self::transaction) does this by itself.
+    ///
+    /// ```
+    /// # use diesel::{Connection, SqliteConnection};
+    /// # let folder = tempfile::tempdir()?;
+    /// # let url = folder.path().join("shop.db").display().to_string();
+    /// # let inventory = stockroom::InventoryRepository::connect(&url)?;
+    /// # inventory.migrate()?;
+    /// # inventory.create("mug", 10).run()?;
+    /// # let mut conn = SqliteConnection::establish(&url)?;
+    /// # inventory.cached_item("mug").run()?;
+    /// let receipt = conn.transaction(|conn| inventory.take([("mug", 1)]).run_on(conn))?;
+    /// inventory.publish(&receipt.lines);
+    /// assert_eq!(inventory.cached_item("mug").run()?.unwrap().stock, 9);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn publish(&self, lines: &[Line]) {
         let versions: Vec<_> = lines
             .iter()
@@ -77,6 +92,15 @@ impl InventoryRepository {
     /// Makes the cache forget what `change`, from another instance's
     /// [observer](crate::Builder::on_commit), has outdated. This instance's observer is not told.
     /// A [confined](Self::confined) handle forgets only its own tenant's items.
+    ///
+    /// ```
+    /// # let inventory = stockroom::InventoryRepository::connect(":memory:")?;
+    /// # inventory.migrate()?;
+    /// # inventory.create("mug", 10).run()?;
+    /// let change = stockroom::Change::Item { tenant: None, item: "mug".into(), version: 2 };
+    /// inventory.invalidate(&change);
+    /// # Ok::<(), stockroom::Error>(())
+    /// ```
     pub fn invalidate(&self, change: &Change) {
         let own = self.tenant.as_deref().unwrap_or_default();
         match change {

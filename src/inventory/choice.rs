@@ -189,6 +189,17 @@ impl<T> Request<T> {
     }
 
     /// Restricts how a [sourced](Self::sourced_from) order is split over its locations.
+    ///
+    /// ```
+    /// # let inventory = stockroom::InventoryRepository::connect(":memory:")?;
+    /// # inventory.migrate()?;
+    /// # use stockroom::{ItemKey, Split};
+    /// inventory.create_many([(ItemKey::at("mug", "berlin"), 4), (ItemKey::at("mug", "paris"), 5)]).run()?;
+    /// let order = || inventory.take([("mug", 6)]).sourced_from(["berlin", "paris"]);
+    /// assert!(order().split(Split::Never).run().is_err());
+    /// assert_eq!(order().run()?.lines.len(), 2);
+    /// # Ok::<(), stockroom::Error>(())
+    /// ```
     pub fn split(self, split: Split) -> Self {
         self.with_option("split", |_, _, options| {
             let locations = options.terms.sourcing.take().map(|it| it.locations.clone());

@@ -202,6 +202,16 @@ impl<T> Request<T> {
     /// unless its hold is for exactly `lines`, which were paid for. That refusal closes nothing.
     ///
     /// The lines are written as for a `reserve`, and include what has been shipped already.
+    ///
+    /// ```
+    /// # let inventory = stockroom::InventoryRepository::connect(":memory:")?;
+    /// # inventory.migrate()?;
+    /// # inventory.create("mug", 10).run()?;
+    /// inventory.reserve([("mug", 4)], std::time::Duration::from_secs(600)).key("cart-9").run()?;
+    /// let error = inventory.confirm("cart-9").expecting([("mug", 1)]).run().unwrap_err();
+    /// assert_eq!(error.kind(), stockroom::ErrorKind::HoldDiffers);
+    /// # Ok::<(), stockroom::Error>(())
+    /// ```
     pub fn expecting(self, lines: impl IntoIterator<Item = impl IntoLine>) -> Self {
         self.with_option("expecting", |verb, _, options| {
             options.expected = Some(input::order(lines)?);

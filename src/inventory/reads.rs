@@ -282,6 +282,14 @@ impl Reads<'_> {
     /// `after`. The default tenant has no name, and is not listed.
     ///
     /// A [confined](InventoryRepository::confined) handle gets [`Error::Forbidden`].
+    ///
+    /// ```
+    /// # let inventory = stockroom::InventoryRepository::connect(":memory:")?;
+    /// # inventory.migrate()?;
+    /// inventory.tenant("acme").create("mug", 10).run()?;
+    /// assert_eq!(inventory.read().tenants(None, 100).run()?, ["acme"]);
+    /// # Ok::<(), stockroom::Error>(())
+    /// ```
     pub fn tenants(self, after: Option<&str>, count: usize) -> Read<Vec<String>> {
         let checked = self
             .0
@@ -299,6 +307,15 @@ impl Reads<'_> {
     }
 
     /// The units that count against the [limit](crate::Request::limit) with this name.
+    ///
+    /// ```
+    /// # let inventory = stockroom::InventoryRepository::connect(":memory:")?;
+    /// # inventory.migrate()?;
+    /// # inventory.create("mug", 10).run()?;
+    /// inventory.take([("mug", 2)]).limit("ann", 6).run()?;
+    /// assert_eq!(inventory.read().limit_count("ann").run()?, 2);
+    /// # Ok::<(), stockroom::Error>(())
+    /// ```
     pub fn limit_count(self, name: impl AsRef<str>) -> Read<i64> {
         self.job(ItemKey::of_limit(name.as_ref()), |session, (tenant, memory, row)| {
             Box::pin(async move {
@@ -309,6 +326,17 @@ impl Reads<'_> {
     }
 
     /// The time by the database's clock, which stamps entries and ends holds.
+    ///
+    /// ```
+    /// # let inventory = stockroom::InventoryRepository::connect(":memory:")?;
+    /// # inventory.migrate()?;
+    /// # inventory.create("mug", 10).run()?;
+    /// let counted_at = inventory.read().now().run()?;
+    /// inventory.take([("mug", 1)]).run()?;
+    /// let count = stockroom::Count::at_time("mug", 8, counted_at);
+    /// assert_eq!(inventory.stocktake_many([count]).run()?.counted[0].stock, 7);
+    /// # Ok::<(), stockroom::Error>(())
+    /// ```
     pub fn now(self) -> Read<DateTime<Utc>> {
         self.job(Ok(()), |session, _| {
             Box::pin(async move { storage::items::now(session).await.map(Ok) })

@@ -242,6 +242,19 @@ impl InventoryRepository {
 impl<T> Request<T> {
     /// Has a [return](InventoryRepository::take_back) restock the same SKUs at `location`. Its lines
     /// still name what was sold. Refused with [`Error::NotFound`] if one has no item there.
+    ///
+    /// ```
+    /// # let inventory = stockroom::InventoryRepository::connect(":memory:")?;
+    /// # inventory.migrate()?;
+    /// # use stockroom::ItemKey;
+    /// # inventory.create("mug", 10).run()?;
+    /// let in_shop = ItemKey::at("mug", "shop");
+    /// inventory.create(&in_shop, 0).run()?;
+    /// inventory.take([("mug", 2)]).key("order-17").run()?;
+    /// let refund = inventory.take_back("order-17", [("mug", 1)]).returned_to("shop").run()?;
+    /// assert_eq!(refund.line(&in_shop).unwrap().stock, 1);
+    /// # Ok::<(), stockroom::Error>(())
+    /// ```
     pub fn returned_to(self, location: impl Into<Location>) -> Self {
         self.with_option("returned_to", |verb, _, options| {
             options.destination.insert(location.into()).check()?;
@@ -252,6 +265,16 @@ impl<T> Request<T> {
 
 impl Request<StocktakeReport> {
     /// Reports what the counts would do, and writes nothing.
+    ///
+    /// ```
+    /// # let inventory = stockroom::InventoryRepository::connect(":memory:")?;
+    /// # inventory.migrate()?;
+    /// # inventory.create("mug", 10).run()?;
+    /// let count = stockroom::Count::at_time("mug", 8, inventory.read().now().run()?);
+    /// assert_eq!(inventory.stocktake_many([count]).dry_run().run()?.counted[0].change, -2);
+    /// assert_eq!(inventory.item("mug")?.unwrap().stock, 10);
+    /// # Ok::<(), stockroom::Error>(())
+    /// ```
     pub fn dry_run(self) -> Self {
         self.with_option("dry_run", |_, _, options| {
             options.is_dry_run = true;

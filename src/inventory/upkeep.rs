@@ -9,7 +9,15 @@ impl InventoryRepository {
     /// Creates or updates Stockroom's tables, as the diesel CLI would from the same migrations.
     ///
     /// It leaves the host's own migrations alone, and many instances may call it at once. With
-    /// nothing pending, it only reads the table of migrations.
+    /// nothing pending, it only reads the table of migrations. A [confined](Self::confined) handle
+    /// gets [`Error::Forbidden`](crate::Error::Forbidden).
+    ///
+    /// ```
+    /// # let inventory = stockroom::InventoryRepository::connect(":memory:")?;
+    /// inventory.migrate()?;
+    /// assert!(inventory.item("mug")?.is_none());
+    /// # Ok::<(), stockroom::Error>(())
+    /// ```
     pub fn migrate(&self) -> Result<()> {
         self.check_unconfined()?;
         storage::migrate(&self.shared.database)

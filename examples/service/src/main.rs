@@ -1,4 +1,4 @@
-//! A shop's HTTP service on Stockroom. `docs/service.md` shows how to run it.
+//! A shop's HTTP service on Stockroom. `docs/integrating.md` shows how to run it.
 
 mod auth;
 mod catalogue;

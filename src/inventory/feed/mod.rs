@@ -72,6 +72,8 @@ impl InventoryRepository {
 
 impl Reads<'_> {
     /// The position before the oldest event that is kept.
+    ///
+    /// [`InventoryRepository::events_after`] has an example.
     pub fn feed_start(self) -> Read<Position> {
         self.job(Ok(()), |session, (tenant, _, ())| {
             Box::pin(async move { events::start(session, tenant).await.map(Ok) })
@@ -81,6 +83,8 @@ impl Reads<'_> {
     /// The position after everything that has been committed so far.
     ///
     /// Take it before a snapshot: the events that follow it then cover whatever the snapshot lacks.
+    ///
+    /// [`Feed::seek`] has an example.
     pub fn feed_end(self) -> Read<Position> {
         let read = self.job(Ok(()), |session, _| {
             Box::pin(async move { Ok(Ok(pending::head(session).await?.position)) })
@@ -89,6 +93,16 @@ impl Reads<'_> {
     }
 
     /// The tenant's consumers, or on the root handle all, each with its lag.
+    ///
+    /// ```
+    /// # let inventory = stockroom::InventoryRepository::connect(":memory:")?;
+    /// # inventory.migrate()?;
+    /// # inventory.create("mug", 10).run()?;
+    /// inventory.feed("mailer").next(100).run()?; // and not acknowledged
+    /// let consumers = inventory.read().consumers().run()?;
+    /// assert_eq!((consumers[0].name.as_str(), consumers[0].lag), ("mailer", 1));
+    /// # Ok::<(), stockroom::Error>(())
+    /// ```
     pub fn consumers(self) -> Read<Vec<Consumer>> {
         self.job(Ok(()), |session, (tenant, _, ())| {
             Box::pin(async move {

@@ -3,11 +3,14 @@
 use std::io::{BufRead, BufReader, Write};
 use std::process::{Command, Stdio};
 use std::sync::LazyLock;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crate::common::drive::{Tally, Window};
 use crate::ours::{Callers, SKUS, Shop};
 use crate::rows::{self, Row};
+
+/// A new process has yet to open its connections, which the rivals have done before their runs.
+const WARM_UP: Duration = Duration::from_secs(1);
 
 /// Shares the callers among several processes, each with a repository of its own.
 pub fn run(row: &Row, url: &str, callers: Callers, length: Duration) -> Tally {
@@ -45,7 +48,8 @@ pub fn be_seller(job: &str) {
     std::io::stdin().lines().for_each(drop);
 
     let callers = if tasks == "true" { Callers::Tasks } else { Callers::Threads };
-    let window = Window::new(Duration::from_secs_f64(seconds.parse().unwrap()));
+    let window =
+        Window::at(Instant::now() + WARM_UP, Duration::from_secs_f64(seconds.parse().unwrap()));
     let tally = shop.run(callers, window);
     let mut output = std::io::BufWriter::new(std::io::stdout());
     let latencies = tally.latencies.into_iter().map(u64::from);

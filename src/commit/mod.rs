@@ -1,8 +1,8 @@
 //! Group commit: many calls, one compare-and-swap.
 //!
 //! A `call` waits in the `queue`, whose `scheduler` puts it into a batch. A worker runs the `batch`
-//! as a `round`: load, decide, apply, commit. Calls that arrive meanwhile form the next batch, so
-//! there is no timer. `host_rows` adds the host's own rows to the round. If a round fails,
+//! as a `round`: load, decide, apply, commit. Calls that arrive meanwhile form the next batch.
+//! `host_rows` adds the host's own rows to the round. If a round fails,
 //! `recovery` says what follows. `direct` runs a round on the caller's own connection. Nothing here
 //! knows what a verb means.
 

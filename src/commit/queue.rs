@@ -227,7 +227,10 @@ impl Shared {
                 return None;
             }
             state.parked += 1;
-            self.wake_worker.wait(&mut state);
+            match state.scheduler.delayed_until() {
+                Some(time) => drop(self.wake_worker.wait_until(&mut state, time)),
+                None => self.wake_worker.wait(&mut state),
+            }
             state.parked -= 1;
         }
     }

@@ -5,6 +5,7 @@
 //! have to wait for.** So nobody shares a wait that is not theirs. Within that, tenants take turns,
 //! and each tenant's calls go in the order of their arrival wherever they share a row.
 
+mod commit_delay;
 mod contention;
 mod select;
 mod shedding;
@@ -21,6 +22,7 @@ use smallvec::SmallVec;
 
 pub use select::MAX_COST;
 
+use commit_delay::CommitDelay;
 use contention::ContendedRows;
 
 use crate::db::RowId;
@@ -165,6 +167,7 @@ pub struct Scheduler<C> {
     /// Batches that were given up and may still finish. Their calls are in the queue again.
     stalled: Vec<Running<C>>,
     contended: ContendedRows,
+    delay: CommitDelay,
     /// How long the last two batches took that were not slow by their class.
     round_times: [Duration; 2],
     last_number: u64,
@@ -188,6 +191,7 @@ impl<C: Clone> Scheduler<C> {
             running: Vec::new(),
             stalled: Vec::new(),
             contended: ContendedRows::default(),
+            delay: CommitDelay::default(),
             round_times: [Duration::ZERO; 2],
             last_number: 0,
             has_work: false,
@@ -199,7 +203,12 @@ impl<C: Clone> Scheduler<C> {
 
     /// Whether [`next_batch`](Self::next_batch) may give one.
     pub fn has_work(&self) -> bool {
-        self.has_work
+        self.has_work && self.delayed_until().is_none()
+    }
+
+    /// No batch starts before this time, unless enough calls arrive.
+    pub fn delayed_until(&self) -> Option<Instant> {
+        self.delay.until()
     }
 
     pub fn is_idle(&self) -> bool {
@@ -214,6 +223,7 @@ impl<C: Clone> Scheduler<C> {
     /// Queues a call. Gives the call, this one or another, that there is no room for.
     pub fn submit(&mut self, submission: Submission<C>, now: Instant) -> Option<C> {
         self.has_work |= self.contended.expire(now, &self.running);
+        self.delay.note_arrival(now);
         let mut entry = Entry {
             submission,
             number: self.next_number(),
@@ -241,7 +251,8 @@ impl<C: Clone> Scheduler<C> {
 
     /// Starts a batch, if one may start.
     pub fn next_batch(&mut self, now: Instant) -> Option<Batch<C>> {
-        if !std::mem::take(&mut self.has_work) {
+        self.delay.end_if_due(now);
+        if self.delayed_until().is_some() || !std::mem::take(&mut self.has_work) {
             return None;
         }
         self.free_arrivals = 0;
@@ -300,6 +311,7 @@ impl<C: Clone> Scheduler<C> {
         }
         if let Some(batch) = running {
             self.contended.learn(&batch, &result, now);
+            self.delay.follow(&batch, &result, self.running.is_empty(), now);
             // Last first, as most go back to the front.
             for (entry, outcome) in batch.entries.into_iter().zip(result.outcomes).rev() {
                 self.requeue(entry, outcome, now);
@@ -310,6 +322,7 @@ impl<C: Clone> Scheduler<C> {
 
     /// Lets time pass. Gives the calls whose deadline comes before the next tick.
     pub fn tick(&mut self, now: Instant) -> Vec<C> {
+        self.delay.end_if_due(now);
         let is_due = self.wake_at.take_if(|time| *time <= now).is_some();
         let has_expired = self.contended.expire(now, &self.running);
         // A stalled batch may still finish. Its calls' keys make it harmless that they are retried.
@@ -470,7 +483,10 @@ impl<C> Running<C> {
     }
 }
 
+fn cost<C>(entries: &[Entry<C>]) -> usize {
+    entries.iter().map(|entry| entry.submission.cost).sum()
+}
+
 fn work_time<C>(entries: &[Entry<C>]) -> Duration {
-    let cost: usize = entries.iter().map(|entry| entry.submission.cost).sum();
-    TIME_PER_COST.saturating_mul(cost.try_into().unwrap_or(u32::MAX))
+    TIME_PER_COST.saturating_mul(cost(entries).try_into().unwrap_or(u32::MAX))
 }

@@ -94,8 +94,48 @@ fn calls_that_arrive_during_a_batch_share_the_next() {
             (Arrive("a1:X"), "Plain a1"),
             (Arrive("a2:X a3:Y a4:X a5:X"), ""),
             (Finish("a1", &[DONE]), "Plain a2 a3 a4"),
-            (Millis(100), ""),
             (Finish("a2", &[DONE; 3]), "Plain a5"),
+        ],
+    );
+}
+
+#[test]
+fn a_small_batch_is_followed_by_a_delay_for_as_long_as_its_callers_come_back() {
+    play(
+        LIMITS,
+        &[
+            (Arrive("a1:X a2:X"), "Plain a1 a2"),
+            (Arrive("a3:X"), ""),
+            (Millis(4), ""),
+            (Finish("a1", &[DONE; 2]), ""),
+            (Arrive("a4:X"), ""),
+            (Arrive("a5:X"), "Plain a3 a4 a5"),
+            // Nobody comes back, twice.
+            (Arrive("a6:X"), ""),
+            (Millis(4), ""),
+            (Finish("a3", &[DONE; 3]), ""),
+            (Millis(1), ""),
+            (Millis(1), "Plain a6"),
+            (Arrive("a7:X"), ""),
+            (Millis(100), ""),
+            (Finish("a6", &[DONE]), ""),
+            (Millis(3), "Plain a7"),
+            (Arrive("a8:X"), ""),
+            (Millis(4), ""),
+            (Finish("a7", &[DONE]), "Plain a8"),
+        ],
+    );
+}
+
+#[test]
+fn a_lone_caller_is_never_delayed() {
+    play(
+        LIMITS,
+        &[
+            (Arrive("a1:X"), "Plain a1"),
+            (Millis(4), ""),
+            (Finish("a1", &[DONE]), ""),
+            (Arrive("a2:X"), "Plain a2"),
         ],
     );
 }
@@ -109,7 +149,8 @@ fn a_slow_batch_holds_back_only_the_calls_that_depend_on_it() {
             (Arrive("a2:XY a3:Y a4:Z"), ""),
             (Millis(5), "Plain a4"),
             (Finish("a4", &[DONE]), ""),
-            (Finish("a1", &[DONE]), "Plain a2 a3"),
+            (Finish("a1", &[DONE]), ""),
+            (Millis(3), "Plain a2 a3"),
         ],
     );
 }

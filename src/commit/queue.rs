@@ -208,18 +208,21 @@ impl Shared {
 
     fn next_batch(self: &Arc<Self>, linger: bool) -> Option<Batch<Arc<Call>>> {
         let mut state = self.state.lock();
-        if linger {
-            let until = Instant::now() + LINGER;
-            while !state.scheduler.has_work() && Instant::now() < until {
-                MutexGuard::unlocked(&mut state, thread::yield_now);
-            }
-            state.lingering = false;
-        }
+        let mut lingers_until = linger.then(|| Instant::now() + LINGER);
         loop {
-            if let Some(batch) = state.scheduler.next_batch(Instant::now()) {
+            let now = Instant::now();
+            let batch = state.scheduler.next_batch(now);
+            if lingers_until.take_if(|until| batch.is_some() || now >= *until).is_some() {
+                state.lingering = false;
+            }
+            if batch.is_some() {
                 state.busy += 1;
                 self.dispatch(state);
-                return Some(batch);
+                return batch;
+            }
+            if lingers_until.is_some() {
+                MutexGuard::unlocked(&mut state, thread::yield_now);
+                continue;
             }
             if state.is_closed && state.scheduler.is_idle() {
                 state.workers -= 1;

@@ -102,8 +102,8 @@ fn note_diesel_error(error: &DieselError) {
 /// In a closure, waits until no other closure of this process waits for `rows` in the database.
 /// Keep the places until the rows are locked.
 ///
-/// So a locked row costs the pool one connection. A closure that waits here for long gives its own
-/// back, by asking for a restart, and runs again when its turn has come.
+/// So a locked row costs the pool one connection. A closure that waits here for long, or finds a
+/// long queue, gives its own back by asking for a restart, and runs again when its turn has come.
 pub fn queue_for(mut rows: Vec<RowId>) -> Result<Vec<Place>, Fault> {
     let database = with_state(|state| state.database.clone());
     let Some(database) = database.filter(|it| it.pool.dialect.has_row_locks()) else {
@@ -117,11 +117,12 @@ pub fn queue_for(mut rows: Vec<RowId>) -> Result<Vec<Place>, Fault> {
     if let Some((_, place)) = kept {
         return Ok(vec![place]);
     }
+    let has_turn = with_state(|state| state.place.is_some()) == Some(true);
     let (mut places, started) = (Vec::new(), Instant::now());
     for row in rows {
         let Ok(mut place) = database.closures.join(row, false) else { continue };
         // Some of these have given their connections back, and need them when their turns come.
-        let is_long = database.closures.waiting(row) > database.pool.size;
+        let is_long = !has_turn && database.closures.waiting(row) > database.pool.size;
         while !place.wait(Instant::now() + if is_long { Duration::ZERO } else { CROWDED_WAIT }) {
             if is_long || database.pool.is_crowded() || started.elapsed() > LONGEST_WAIT {
                 let earlier = with_state(|state| state.place.replace((row, place)));

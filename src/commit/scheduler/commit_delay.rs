@@ -21,6 +21,8 @@ pub struct CommitDelay {
 }
 
 struct Delay {
+    /// Batches of other classes start as usual.
+    class: Class,
     until: Instant,
     expected: usize,
     arrived: usize,
@@ -30,6 +32,10 @@ impl CommitDelay {
     /// When the delay ends at the latest, if there is one.
     pub fn until(&self) -> Option<Instant> {
         self.current.as_ref().map(|delay| delay.until)
+    }
+
+    pub fn holds_back(&self, class: Class) -> bool {
+        self.current.as_ref().is_some_and(|delay| delay.class == class)
     }
 
     /// Starts a delay after `batch` if that is likely to pay. `is_last` says whether no other runs.
@@ -48,23 +54,28 @@ impl CommitDelay {
             Class::Plain => is_last && cost(&batch.entries) <= SMALL_COST && self.history.is_due(),
             _ => false,
         };
-        if pays {
+        if pays && now > batch.started {
             let until = now + LONGEST.min((now - batch.started) / 2);
-            self.current = Some(Delay { until, expected, arrived: 0 });
+            self.current = Some(Delay { class: batch.class, until, expected, arrived: 0 });
         }
     }
 
-    pub fn note_arrival(&mut self, now: Instant) {
-        self.end_if_due(now);
-        self.current.iter_mut().for_each(|delay| delay.arrived += 1);
-        self.end_if_due(now);
+    /// Says whether the delay has ended.
+    pub fn note_arrival(&mut self, now: Instant) -> bool {
+        if let Some(delay) = self.current.as_mut().filter(|delay| now < delay.until) {
+            delay.arrived += 1;
+        }
+        self.end_if_due(now)
     }
 
-    pub fn end_if_due(&mut self, now: Instant) {
+    /// Says whether it did.
+    pub fn end_if_due(&mut self, now: Instant) -> bool {
         let is_due = |delay: &mut Delay| delay.arrived == delay.expected || now >= delay.until;
-        if let Some(Delay { expected, arrived, .. }) = self.current.take_if(is_due) {
+        let ended = self.current.take_if(is_due);
+        if let Some(Delay { class: Class::Plain, expected, arrived, .. }) = ended {
             // Callers that come at random reach about a third.
             self.history.record(arrived * 3 >= expected * 2);
         }
+        ended.is_some()
     }
 }

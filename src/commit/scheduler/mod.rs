@@ -203,10 +203,10 @@ impl<C: Clone> Scheduler<C> {
 
     /// Whether [`next_batch`](Self::next_batch) may give one.
     pub fn has_work(&self) -> bool {
-        self.has_work && self.delayed_until().is_none()
+        self.has_work
     }
 
-    /// No batch starts before this time, unless enough calls arrive.
+    /// When a commit delay ends, which may be before the next tick.
     pub fn delayed_until(&self) -> Option<Instant> {
         self.delay.until()
     }
@@ -223,7 +223,7 @@ impl<C: Clone> Scheduler<C> {
     /// Queues a call. Gives the call, this one or another, that there is no room for.
     pub fn submit(&mut self, submission: Submission<C>, now: Instant) -> Option<C> {
         self.has_work |= self.contended.expire(now, &self.running);
-        self.delay.note_arrival(now);
+        self.has_work |= self.delay.note_arrival(now);
         let mut entry = Entry {
             submission,
             number: self.next_number(),
@@ -251,8 +251,8 @@ impl<C: Clone> Scheduler<C> {
 
     /// Starts a batch, if one may start.
     pub fn next_batch(&mut self, now: Instant) -> Option<Batch<C>> {
-        self.delay.end_if_due(now);
-        if self.delayed_until().is_some() || !std::mem::take(&mut self.has_work) {
+        self.has_work |= self.delay.end_if_due(now);
+        if !std::mem::take(&mut self.has_work) {
             return None;
         }
         self.free_arrivals = 0;
@@ -322,7 +322,7 @@ impl<C: Clone> Scheduler<C> {
 
     /// Lets time pass. Gives the calls whose deadline comes before the next tick.
     pub fn tick(&mut self, now: Instant) -> Vec<C> {
-        self.delay.end_if_due(now);
+        self.has_work |= self.delay.end_if_due(now);
         let is_due = self.wake_at.take_if(|time| *time <= now).is_some();
         let has_expired = self.contended.expire(now, &self.running);
         // A stalled batch may still finish. Its calls' keys make it harmless that they are retried.

@@ -92,6 +92,7 @@ impl<C: Clone> Scheduler<C> {
         let of_class = || self.running.iter().filter(|batch| batch.class == class);
         let running = of_class().count();
         let may_start = match class {
+            _ if self.delay.holds_back(class) => false,
             Class::Plain if running == 0 => true,
             Class::Plain if running >= self.limits.plain_batches => false,
             Class::Plain if self.hold_back_until().is_some_and(|time| now < time) => {

@@ -23,10 +23,12 @@ enum Event<'e> {
     Arrive(&'static str),
     /// Ends the batch whose first call has this name, with these outcomes.
     Finish(&'static str, &'e [Outcome]),
+    /// Ends a batch that has answered all, and found that others had written its row.
+    TakeTurn(&'static str),
     Millis(u64),
 }
 
-use Event::{Arrive, Finish, Millis};
+use Event::{Arrive, Finish, Millis, TakeTurn};
 
 const DONE: Outcome = Outcome::Answered;
 const FAILED: Outcome = Outcome::Failed { pause: PAUSE, alone: false };
@@ -53,6 +55,12 @@ fn play(limits: Limits, table: &[(Event, &str)]) {
                     running.remove(running.iter().position(|it| it.calls[0] == *first).unwrap());
                 assert_eq!(batch.calls.len(), outcomes.len(), "step {step}");
                 let (outcomes, shared_rows) = (outcomes.to_vec(), Vec::new());
+                scheduler.finish(BatchResult { id: batch.id, outcomes, shared_rows }, now);
+            }
+            TakeTurn(first) => {
+                let batch =
+                    running.remove(running.iter().position(|it| it.calls[0] == *first).unwrap());
+                let (outcomes, shared_rows) = (vec![DONE; batch.calls.len()], vec![RowId(0)]);
                 scheduler.finish(BatchResult { id: batch.id, outcomes, shared_rows }, now);
             }
             Millis(millis) => {
@@ -123,6 +131,25 @@ fn a_small_batch_is_followed_by_a_delay_for_as_long_as_its_callers_come_back() {
             (Arrive("a8:X"), ""),
             (Millis(4), ""),
             (Finish("a7", &[DONE]), "Plain a8"),
+        ],
+    );
+}
+
+#[test]
+fn the_delay_after_a_turn_with_other_writers_holds_back_no_other_class() {
+    play(
+        LIMITS,
+        &[
+            (Arrive("a1:X"), "Plain a1"),
+            (Finish("a1", &[blocked('X')]), "Locked(X) a1"),
+            (Finish("a1", &[DONE]), ""),
+            (Arrive("a2:X a3:X a4:X"), "Contended a2 a3 a4"),
+            (Arrive("a5:X"), ""),
+            (Millis(20), ""),
+            (TakeTurn("a2"), ""),
+            (Arrive("b1:Y"), "Plain b1"),
+            (Arrive("a6:X"), ""),
+            (Millis(3), "Contended a5 a6"),
         ],
     );
 }

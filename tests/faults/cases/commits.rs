@@ -102,6 +102,21 @@ fn a_hold_that_lapses_before_its_reply_is_settled_still_gets_its_receipt() {
 
 /// The commit is still on its way when the caller hears, so not finding the key proves nothing.
 #[test]
+fn a_refused_payment_whose_reply_is_lost_finds_its_hold_released() {
+    for backend in SERVERS {
+        let shop = Shop::new(backend, InventoryRepository::builder(), 1);
+        let inventory = &shop.inventory;
+        inventory.reserve([("ticket", 1)], Duration::from_secs(600)).key("cart").run().unwrap();
+        inventory.adjust("ticket", -1).run().unwrap();
+        let sprung = shop.proxy.trap(Moment::AfterCommit, Harm::Cut);
+        let outcome = inventory.confirm_or_take("cart").run();
+        sprung.recv().unwrap();
+        let is_final = matches!(outcome, Err(Error::HoldClosed { state: HoldState::Released, .. }));
+        assert!(is_final, "{outcome:?}");
+    }
+}
+
+#[test]
 fn an_unknown_outcome_carries_the_key_that_settles_it() {
     for backend in SERVERS {
         let shop = Shop::new(backend, with_deadline(3000).connections(1), 1);

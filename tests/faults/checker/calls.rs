@@ -143,7 +143,11 @@ fn check_closings(calls: &[Call], stored: &Stored, report: &mut Report) {
     for call in calls {
         let (Verb::Confirm(hold) | Verb::ConfirmOrTake(hold)) = &call.ask.verb else { continue };
         let refused = matches!(call.outcome, Outcome::SoldOut(_) | Outcome::NoItem(_));
-        if refused || !call.outcome.is_answer() {
+        // If the reply to its own closing was lost, its next attempt has found the hold closed.
+        let mut closings = stored.closings.get(hold.as_str()).into_iter().flatten();
+        let met_own = matches!(call.outcome, Outcome::HoldClosed)
+            && closings.any(|entry| entry.writer() == Some(call.id));
+        if refused || met_own || !call.outcome.is_answer() {
             may_be_closed.insert(hold.as_str());
         }
         // The client rolls its own transaction back at a refusal, and the closing with it.

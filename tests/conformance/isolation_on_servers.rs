@@ -8,7 +8,7 @@ use std::time::Duration;
 use futures_lite::future::{block_on, poll_once};
 use stockroom::{Builder, Count, Error, InventoryRepository, Receipt, Request, Result};
 
-use crate::conformance::shop::{HOUR, Shop, refused};
+use crate::conformance::shop::{HOUR, Shop, race, refused};
 use crate::locks::Open;
 use crate::support::Backend;
 use crate::support::obstacles::{Gate, LONG, despite, until, until_waiting};
@@ -92,6 +92,22 @@ fn closures_that_queue_for_one_row_leave_the_pool_to_others() {
         });
     });
     assert_eq!(shop.stock("hot"), 968);
+}
+
+/// Each row's queue is longer than the pool, so closures are run again for their turns.
+#[test]
+fn closures_that_queue_for_two_rows_in_turn_all_finish() {
+    let shop = shop(patient().connections(5));
+    race(30, |_| {
+        let work = |conn: &mut Conn| {
+            shop.take([("hot", 1)]).run_on(conn)?;
+            shop.take([("free", 1)]).run_on(conn)
+        };
+        (0..3).for_each(|_| drop(shop.transaction(work).run().unwrap()));
+        let one_row = |conn: &mut Conn| shop.take([("free", 1)]).run_on(conn);
+        shop.transaction(one_row).run().unwrap();
+    });
+    assert_eq!([shop.stock("hot"), shop.stock("free")], [910, 880]);
 }
 
 /// Runs `work` while closures keep every connection that they can get.

@@ -2,6 +2,8 @@
 
 use foldhash::HashMap;
 
+use super::View;
+use super::feed::runs::{self, Run};
 use super::items::{self, page_clause, read_key};
 use crate::db::batch::{self, Values};
 use crate::db::{Fault, Session, Statement};
@@ -33,10 +35,11 @@ pub async fn page(
 /// Adds the findings of `names`, whose rows are locked, to `facts`. Long ledgers get a checkpoint,
 /// from which the next round goes on if they are too long for this one.
 pub(super) async fn for_repair(
-    session: &mut dyn Session,
+    view: &mut View<'_>,
     names: &[TenantItem],
     facts: &mut Facts,
 ) -> Result<(), Fault> {
+    let (may_be_stale, session) = (view.may_be_stale(), &mut *view.session);
     let (mut budget, mut findings, mut short) = (ENTRIES_PER_ROUND, HashMap::default(), Vec::new());
     let items: Vec<_> =
         names.iter().filter_map(|name| Some((name, facts.items.get(name)?.clone()))).collect();
@@ -45,6 +48,11 @@ pub(super) async fn for_repair(
         let most = budget.max(LONG_LEDGER);
         let (entries, last) =
             if may_be_long { next_entries(session, item.id, most).await? } else { (0, 0) };
+        if may_be_stale {
+            let first = checked_version(session, item.id).await? + 1;
+            let last = if entries < LONG_LEDGER { item.version } else { last };
+            runs::check_visible(session, Run { item_id: item.id, first, last }).await?;
+        }
         if entries < LONG_LEDGER {
             short.push((item.id, may_be_long));
         } else if budget > 0
@@ -81,6 +89,12 @@ fn checkpoint(item: &ItemState, version: i64, finding: &Finding) -> Checkpoint {
         gaps: finding.unrecorded_versions,
         pruned_micros: 0,
     }
+}
+
+/// Zero for an item that the session cannot see.
+async fn checked_version(session: &mut dyn Session, id: i64) -> Result<i64, Fault> {
+    let sql = "SELECT MAX(checked_version) FROM stockroom_items WHERE id = ?";
+    session.one(&Statement::new(sql, [id.into()]).uncached(), |row| row.int_or_zero()).await
 }
 
 /// Of up to `most` entries after the item's checkpoint: their number, and the last one's version.

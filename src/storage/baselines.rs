@@ -20,6 +20,7 @@ pub type Moment = (TenantItem, i64);
 pub(super) async fn read(
     session: &mut dyn Session,
     moments: &[Moment],
+    may_be_stale: bool,
 ) -> Result<Vec<(Moment, Baseline)>, Fault> {
     let (dialect, mut found, mut moved) = (session.dialect(), HashMap::default(), Vec::new());
     let rows = moments.iter().enumerate().map(|(place, (name, micros))| {
@@ -65,6 +66,10 @@ pub(super) async fn read(
             select.sql
         );
         session.query(&select.uncached_on_mysql(), &mut add).await?;
+    }
+
+    for run in moved.iter().filter(|_| may_be_stale) {
+        runs::check_visible(session, *run).await?;
     }
 
     // A correction records a change that was made at a time unknown, so it is no movement either.

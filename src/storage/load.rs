@@ -448,7 +448,7 @@ async fn read_the_rest(
     let sums =
         returned_lines.into_iter().filter_map(|(line, name)| Some((name, *returned.get(&line)?)));
     facts.returned = sums.collect();
-    audit::for_repair(view.session, &distinct(audited.into_iter()), facts).await?;
+    audit::for_repair(view, &distinct(audited.into_iter()), facts).await?;
 
     let creates_and_holds =
         needs.iter().any(|it| it.creates) && needs.iter().any(|it| it.hold != HoldNeed::No);

@@ -124,11 +124,12 @@ impl View<'_> {
         &mut self,
         moments: &[Moment],
     ) -> Result<Vec<(Moment, Baseline)>, Fault> {
-        let mut found = baselines::read(self.session, moments).await?;
-        if self.may_be_stale() && !moments.is_empty() {
+        let may_be_stale = self.may_be_stale();
+        let mut found = baselines::read(self.session, moments, may_be_stale).await?;
+        if may_be_stale && !moments.is_empty() {
             found.extend(
                 self.committed(moments.to_vec(), |it, moments| {
-                    Box::pin(baselines::read(it, moments))
+                    Box::pin(baselines::read(it, moments, false))
                 })
                 .await
                 .into_iter()

@@ -381,3 +381,26 @@ fn conflicts_under_snapshot_isolation_are_retried_like_any_other() {
     });
     assert_eq!(shop.stock("A"), 0);
 }
+
+/// A row that the transaction has written is current, while the entries before that stay hidden.
+#[test]
+fn entries_that_a_snapshot_hides_are_neither_repaired_nor_counted_away() {
+    let shop = Shop::with(&[("A", 20)]);
+    let counted_at = shop.read().now().run().unwrap();
+    let after_own_sale = |request: &dyn Fn(&mut Conn) -> Result<()>| {
+        let mut open = Open::snapshot(&shop);
+        shop.take([("A", 2)]).run().unwrap();
+        let outcome = shop.take([("A", 1)]).run_on(&mut open.0).and_then(|_| request(&mut open.0));
+        refused!(outcome, Error::RestartTransaction { .. });
+    };
+    let count = || shop.stocktake_many([stockroom::Count::at_time("A", 20, counted_at)]);
+    after_own_sale(&|conn| shop.repair(["A"]).run_on(conn).map(drop));
+    after_own_sale(&|conn| count().run_on(conn).map(drop));
+
+    // A version that plain SQL has used up is no hidden entry.
+    shop.sql().run("UPDATE stockroom_items SET version = version + 1");
+    let mut open = Open::snapshot(&shop);
+    assert_eq!(count().run_on(&mut open.0).unwrap().counted[0].stock, 16);
+    assert_eq!(shop.repair(["A"]).run_on(&mut open.0).unwrap().lines[0].change, 0);
+    open.commit();
+}

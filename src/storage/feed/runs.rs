@@ -7,7 +7,7 @@ use foldhash::HashMap;
 
 use crate::Entry;
 use crate::db::batch::{self, Values};
-use crate::db::{Dialect, Fault, Row, Session, Statement, Value, unreadable};
+use crate::db::{Dialect, Fault, FaultKind, Lock, Row, Session, Statement, Value, unreadable};
 use crate::rules::EntryId;
 use crate::storage::{items, ledger};
 
@@ -103,6 +103,25 @@ pub async fn read(
         session.query(&select(dialect, runs, &columns, ""), &mut add).await?;
     }
     Ok(entries)
+}
+
+/// Fails if a host's MySQL snapshot hides some of `run`. Once the transaction has written an item, it
+/// sees the current row, and so nothing else would tell such entries from an outside write.
+pub async fn check_visible(session: &mut dyn Session, run: Run) -> Result<(), Fault> {
+    let count = |lock| {
+        let sql = format!(
+            "SELECT COUNT(*) FROM stockroom_ledger FORCE INDEX (PRIMARY)
+             WHERE item_id = ? AND version BETWEEN ? AND ? {}",
+            Dialect::Mysql.lock(lock)
+        );
+        Statement::new(sql, [run.item_id, run.first, run.last].map(Value::from)).uncached()
+    };
+    let visible = session.one(&count(Lock::None), |row| row.int()).await?;
+    let has_gaps = visible <= run.last - run.first;
+    if has_gaps && session.one(&count(Lock::Latest), |row| row.int()).await? > visible {
+        return Err(Fault::new(FaultKind::Restart, "the snapshot hides entries of an item"));
+    }
+    Ok(())
 }
 
 /// Selects from the entries `l` of `runs`. `tail` may add to the condition, or group by item.

@@ -222,7 +222,10 @@ fn names_a_refused_payment_that_left_its_hold_open() {
     shop.call(Verb::Release("key-4".into()), &[]);
     assert_eq!(shop.violations(), []);
 
+    // After a lost reply a confirm may find its own closing, but no closing may lack a refusal.
     let refusal = std::mem::replace(&mut shop.calls[6].outcome, Outcome::HoldClosed);
+    assert_eq!(shop.violations(), []);
+    shop.spoil("UPDATE stockroom_ledger SET reason = '1' WHERE kind = 'release'");
     assert_eq!(shop.violations(), [Kind::Ghost]);
     shop.calls[6].outcome = refusal;
     shop.spoil("DELETE FROM stockroom_ledger WHERE kind = 'release'");

@@ -100,7 +100,6 @@ fn a_hold_that_lapses_before_its_reply_is_settled_still_gets_its_receipt() {
     }
 }
 
-/// The commit is still on its way when the caller hears, so not finding the key proves nothing.
 #[test]
 fn a_refused_payment_whose_reply_is_lost_finds_its_hold_released() {
     for backend in SERVERS {
@@ -116,6 +115,7 @@ fn a_refused_payment_whose_reply_is_lost_finds_its_hold_released() {
     }
 }
 
+/// The commit is still on its way when the caller hears, so not finding the key proves nothing.
 #[test]
 fn an_unknown_outcome_carries_the_key_that_settles_it() {
     for backend in SERVERS {

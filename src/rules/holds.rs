@@ -297,9 +297,9 @@ fn open<'a>(
     command: &'a Command,
     other: &[HoldState],
 ) -> Result<HoldRecord> {
-    let hold = find(state, command)?;
-    let is_allowed = hold.state == HoldState::Open || other.contains(&hold.state);
-    if is_allowed { Ok(hold.clone()) } else { Err(closed(command, hold.state)) }
+    let found = find(state, command)?.state;
+    let is_allowed = found == HoldState::Open || other.contains(&found);
+    state.hold_to_change(command).filter(|_| is_allowed).ok_or_else(|| closed(command, found))
 }
 
 fn closed(command: &Command, state: HoldState) -> Error {

@@ -24,7 +24,7 @@ impl<'a> RoundState<'_, 'a> {
     /// Names the command's hold, which has lapsed, in an entry for each of its items. That happens
     /// once, and frees the units that have not been settled with others already.
     pub fn record_lapse(&mut self, command: &'a Command) {
-        let open = self.hold(command).filter(|it| it.state == HoldState::Open).cloned();
+        let open = self.hold_to_change(command).filter(|it| it.state == HoldState::Open);
         let Some((order, mut hold)) = command.needs().order().zip(open) else { return };
         hold.state = HoldState::Lapsed;
         for (line, row) in hold.rows.iter_mut().filter(|row| row.held > 0).enumerate() {

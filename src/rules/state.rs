@@ -186,6 +186,18 @@ impl<'f, 'a> RoundState<'f, 'a> {
         self.changed_holds.get(&order).or_else(|| self.facts.holds.get(&order))
     }
 
+    /// A copy of the command's hold. What it had sold before its limit was removed has left that count.
+    pub fn hold_to_change(&self, command: &Command) -> Option<HoldRecord> {
+        let mut hold = self.hold(command)?.clone();
+        for row in hold.rows.iter_mut().take_while(|row| row.item.is_limit()) {
+            let limit = self.find_row(command, &row.item).map(|slot| self.item(slot));
+            if limit.is_ok_and(|limit| limit.counted_version > row.version) {
+                row.confirmed = 0;
+            }
+        }
+        Some(hold)
+    }
+
     /// What `key` was first used for, in this round or an earlier one.
     pub fn key_record(&self, tenant: &SmolStr, key: &SmolStr) -> Option<KeyRecord> {
         if let Some((first, entries)) = self.used_keys.get(&(tenant.as_str(), key.as_str())) {

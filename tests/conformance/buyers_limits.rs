@@ -100,6 +100,24 @@ fn only_the_host_lifts_a_limit() {
 }
 
 #[test]
+fn a_hold_that_was_confirmed_in_part_frees_nothing_of_a_later_count() {
+    for is_recorded_first in [false, true] {
+        let shop = Shop::with(&[("A", 50)]);
+        shop.reserve([("A", 3)], HOUR).limit("ann", 3).key("cart").run().unwrap();
+        shop.confirm_part("cart", [("A", 2)], Rest::Keep).key("part").run().unwrap();
+        shop.pass(HOUR);
+        if is_recorded_first {
+            refused!(shop.confirm("cart").run(), Error::HoldClosed { .. });
+        }
+        shop.remove_limit("ann").run().unwrap();
+        shop.take([("A", 3)]).limit("ann", 3).run().unwrap();
+        shop.release("cart").run().unwrap();
+        shop.take_back("cart", [("A", 2)]).run().unwrap();
+        assert_eq!(shop.read().limit_count("ann").run().unwrap(), 3);
+    }
+}
+
+#[test]
 fn the_audit_checks_the_counts() {
     let shop = Shop::with(&[("A", 50)]);
     for buyer in ["ann", "bob"] {

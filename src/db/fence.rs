@@ -35,10 +35,11 @@ impl Fence {
         Ok(value)
     }
 
-    /// Fails if the transaction has failed, and is in doubt if it has ended.
+    /// Fails if the transaction has failed, and is in doubt if it has ended. Without a savepoint,
+    /// that is left to the commit.
     pub async fn end(&self, session: &mut dyn Session) -> Result<(), Fault> {
-        let sql = self.savepoint.as_ref().map(|name| format!("RELEASE SAVEPOINT {name}"));
-        session.control(sql.as_deref().unwrap_or("SELECT 1")).await.map_err(if_ended)
+        let Some(name) = &self.savepoint else { return Ok(()) };
+        session.control(&format!("RELEASE SAVEPOINT {name}")).await.map_err(if_ended)
     }
 
     /// Undoes everything since `begin`, if it can. Parts can then be kept or undone one by one.

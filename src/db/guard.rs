@@ -185,16 +185,22 @@ impl Guard {
         if self.sql.scope == Scope::Savepoint {
             return self.release_savepoint(session).await;
         }
-        if self.sql.work == Work::Hosts {
-            self.check_still_open(session).await?;
-        }
-        // Galera can end a transaction silently while it prepares a statement.
-        let commit = if self.sql.server.is_galera {
-            session.script("COMMIT")
-        } else {
-            session.control("COMMIT")
+        // After an error that the host has swallowed, `COMMIT` alone would report success.
+        let commit = match self.sql.dialect {
+            Dialect::Postgres => session.script("SELECT; COMMIT").await,
+            _ => {
+                if self.sql.work == Work::Hosts {
+                    let release = format!("RELEASE SAVEPOINT {}", self.sql.name());
+                    session.script(&release).await.map_err(if_ended)?;
+                }
+                // Galera can end a transaction silently while it prepares a statement.
+                match self.sql.server.is_galera {
+                    true => session.script("COMMIT").await,
+                    false => session.control("COMMIT").await,
+                }
+            }
         };
-        commit.await.map_err(Fault::at_commit)?;
+        commit.map_err(|fault| if_ended(fault.at_commit()))?;
         session.set_transaction_depth(0);
         // A Galera node may give the news of a conflict with the next statement.
         self.restore_mysql(session).await.map_err(|fault| fault.becomes(FaultKind::InDoubt))
@@ -212,21 +218,6 @@ impl Guard {
             }
             Dialect::Sqlite => session.script(&release).await,
         }
-    }
-
-    /// After a closure has swallowed an error that ended its transaction, `COMMIT` reports success.
-    async fn check_still_open(&self, session: &mut dyn Session) -> Result<(), Fault> {
-        let (check, kind) = match self.sql.dialect {
-            Dialect::Postgres => ("SELECT 1".to_owned(), FaultKind::Other),
-            // On these, the closure may have committed.
-            _ => (format!("RELEASE SAVEPOINT {}", self.sql.name()), FaultKind::InDoubt),
-        };
-        session.script(&check).await.map_err(|fault| {
-            let has_ended = fault.sqlstate() == "25P02" || fault.is_missing_savepoint();
-            let problem = "the closure has ended its own transaction, by an error that it ignored, \
-                           a COMMIT, or DDL on MySQL";
-            if has_ended { Fault::new(kind, format!("{problem} ({})", fault.cause)) } else { fault }
-        })
     }
 
     async fn undo(&self, session: &mut dyn Session) -> Result<(), Fault> {
@@ -275,6 +266,19 @@ impl Guard {
         }
         self.restore_mysql(session).await.inspect_err(|_| session.discard())
     }
+}
+
+/// Explains `fault` if it shows that the host's statements have ended our transaction.
+fn if_ended(fault: Fault) -> Fault {
+    let kind = match fault.sqlstate().as_str() {
+        "25P02" => FaultKind::Other,
+        // They may have committed it.
+        _ if fault.is_missing_savepoint() => FaultKind::InDoubt,
+        _ => return fault,
+    };
+    let problem = "the closure has ended its own transaction, by an error that it ignored, a \
+                   COMMIT, or DDL on MySQL";
+    Fault::new(kind, format!("{problem} ({})", fault.cause))
 }
 
 /// For when MySQL has ended the host's transaction. If the host carried on regardless, each of its

@@ -1,8 +1,4 @@
 //! A TCP proxy on loopback that slows, cuts or silences the connections to a database.
-//!
-//! It uses the standard library alone, so a benchmark can include this file by its path.
-
-#![allow(dead_code, reason = "each binary uses a part")]
 
 use std::collections::HashSet;
 use std::io::{self, Read, Write};
@@ -295,9 +291,10 @@ impl Commits {
             _ => {}
         }
         let name = |index| body.split(|&byte| byte == 0).nth(index).unwrap_or_default();
-        if body.starts_with(b"COMMIT") || body.starts_with(b"ROLLBACK\0") {
+        let is_commit = body.strip_prefix(b"SELECT; ").unwrap_or(body).starts_with(b"COMMIT");
+        if is_commit || body.starts_with(b"ROLLBACK\0") {
             self.in_transaction = false;
-            return body.starts_with(b"COMMIT");
+            return is_commit;
         }
         self.in_transaction |= body.starts_with(b"BEGIN");
         if kind == b'P' {

@@ -37,7 +37,10 @@ CREATE TABLE stockroom_pending (
     -- Empty for the purge of the tenant, which counts as one entry.
     runs text NOT NULL,
     CONSTRAINT stockroom_pending_pkey PRIMARY KEY (id)
-);
+) WITH (toast_tuple_target = 8160);
+
+-- The rows are short-lived, and compressing one would delay its commit.
+ALTER TABLE stockroom_pending ALTER COLUMN runs SET STORAGE EXTERNAL;
 
 -- The same rows, once a reader has given their entries consecutive positions.
 CREATE TABLE stockroom_feed (

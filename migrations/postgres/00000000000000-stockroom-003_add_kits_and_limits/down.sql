@@ -3,3 +3,4 @@ ALTER TABLE stockroom_ledger DROP COLUMN kits;
 ALTER TABLE stockroom_ledger DROP COLUMN terms;
 ALTER TABLE stockroom_holds DROP COLUMN terms;
 ALTER TABLE stockroom_items DROP COLUMN recipe;
+ALTER TABLE stockroom_items SET (fillfactor = 70);

@@ -3,6 +3,9 @@
 -- units below zero, and their ledger entries are of kind 'kit' or 'limit'.
 SET LOCAL lock_timeout = '500ms';
 
+-- One commit may sell all the seats of a page. With room for their new versions, it updates no index.
+ALTER TABLE stockroom_items SET (fillfactor = 48);
+
 -- A kit's parts, as JSON: [[sku, location, units], ...].
 ALTER TABLE stockroom_items ADD COLUMN recipe text;
 

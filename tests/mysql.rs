@@ -20,6 +20,8 @@ mod isolation_on_servers;
 mod locks;
 #[path = "conformance/own_tables/servers.rs"]
 mod own_tables_on_servers;
+#[path = "conformance/pipelining.rs"]
+mod pipelining;
 #[path = "conformance/prepared.rs"]
 mod prepared;
 mod support;

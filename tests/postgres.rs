@@ -26,6 +26,8 @@ mod locks;
 mod own_tables_on_servers;
 #[path = "conformance/own_tables/uuid_keys.rs"]
 mod own_tables_with_uuid_keys;
+#[path = "conformance/pipelining.rs"]
+mod pipelining;
 #[path = "conformance/plans.rs"]
 mod plans;
 mod support;

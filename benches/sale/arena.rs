@@ -6,9 +6,9 @@ use diesel::{Connection, PgConnection};
 use stockroom::InventoryRepository;
 
 use crate::common::drive::{self, Tally, Window};
+use crate::common::support::proxy::Proxy;
 use crate::common::support::{Backend, Scratch, Sql};
 use crate::ours::{Callers, SKUS, Shop, TENANT};
-use crate::proxy::Proxy;
 use crate::rivals::{self, Rival};
 use crate::rows::{Demand, Job, Route, Row};
 use crate::{orders, processes};

@@ -10,8 +10,6 @@ mod measure;
 mod orders;
 mod ours;
 mod processes;
-#[path = "../../tests/support/proxy.rs"]
-mod proxy;
 mod recorder;
 mod report;
 mod rivals;

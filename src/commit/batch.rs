@@ -9,10 +9,13 @@ use foldhash::HashMap;
 
 use super::Context;
 use super::call::Call;
+use super::pipeline::Neighbours;
 use super::recovery::{Failure, Next, Stage, Strategy, next_step};
 use super::round::{Decided, Round};
 use super::scheduler::{Batch, BatchResult, Class, MAX_COST, Outcome};
-use crate::db::{Fault, FaultKind, Lease, RowId, Scope, Session, Settings, Use, Wait, block_on};
+use crate::db::{
+    Fault, FaultKind, Lease, Pool, RowId, Scope, Session, Settings, Use, Wait, block_on,
+};
 use crate::rules::{Answer, BULK_COST, ItemChange, Verdict};
 use crate::storage::{self, Locking};
 use crate::{Result, telemetry};
@@ -31,10 +34,16 @@ pub fn connection_wait(settings: &Settings) -> Duration {
     (settings.deadline / 10).min(Duration::from_secs(1))
 }
 
+/// Whether a write can fail at once at a locked row. MySQL would wait for a second.
+pub fn may_skip_locks(pool: &Pool) -> bool {
+    pool.dialect.writes_in_one_statement() || pool.keeps_settings()
+}
+
 /// Gives the result for the scheduler, and each call's answer if it has one.
 pub fn run(
     context: &Context,
     batch: &Batch<Arc<Call>>,
+    neighbours: Neighbours,
 ) -> (BatchResult, Vec<Option<Result<Answer>>>) {
     let calls = batch.calls.len();
     let result = BatchResult {
@@ -46,6 +55,7 @@ pub fn run(
     let mut run = BatchRun {
         context,
         batch,
+        neighbours,
         result,
         answers,
         expects_duplicates: batch.class == Class::Alone,
@@ -63,6 +73,8 @@ pub fn run(
 struct BatchRun<'b> {
     context: &'b Context,
     batch: &'b Batch<Arc<Call>>,
+    /// The first round takes them.
+    neighbours: Neighbours,
     result: BatchResult,
     answers: Vec<Option<Result<Answer>>>,
     expects_duplicates: bool,
@@ -125,22 +137,32 @@ impl<'b> BatchRun<'b> {
         } else {
             Use::SlowRound
         };
+        let mut neighbours = std::mem::take(&mut self.neighbours);
+        let is_successor = neighbours.predecessor.is_some();
         let lease =
             database.pool.get(purpose, Instant::now() + connection_wait(&database.settings));
         let mut lease = lease.map_err(|fault| {
             let next = if fault.is_transient() { Next::Pause } else { Next::Fail(fault.kind) };
             (next, Failure { fault, stage: Stage::Read, scope: Scope::Own })
         })?;
-        let mut strategy = self.first_strategy(&calls, &mut lease);
+        let mut strategy = match is_successor {
+            true => Strategy::new(Locking::None, false, Wait::NONE),
+            false => self.first_strategy(&calls, &mut lease),
+        };
         let first = strategy.read;
         let outcome = loop {
-            let mut failure =
-                match block_on(Round::new(self.context, &mut lease, &calls, &mut strategy).run()) {
-                    Ok(decided) => break Ok(decided),
-                    Err(failure) => failure,
-                };
+            let round = Round::new(self.context, &mut lease, &calls, &mut strategy);
+            let mut failure = match block_on(round.between(std::mem::take(&mut neighbours)).run()) {
+                Ok(decided) => break Ok(decided),
+                Err(failure) => failure,
+            };
             failure.fault = lease.diagnose(failure.fault);
             telemetry::failed_attempt(failure.fault.kind == FaultKind::Conflict);
+            // Its predecessor's calls may have to go again, and first.
+            if is_successor && failure.fault.kind != FaultKind::InDoubt {
+                self.result.outcomes.fill(Outcome::Postponed);
+                return Ok(());
+            }
             let has_row_locks = database.pool.dialect.has_row_locks();
             match next_step(&failure, &mut strategy, self.requeues(group), has_row_locks) {
                 Next::Retry => {}
@@ -178,7 +200,7 @@ impl<'b> BatchRun<'b> {
                 (Locking::All, Wait::Each(BRIEF_WAIT.min(longest)))
             }
             _ if !self.batch.is_retry
-                && self.may_skip_locks()
+                && may_skip_locks(&self.context.database.pool)
                 && !lease.in_transaction().unwrap_or(true)
                 && calls.iter().all(|call| call.command.needs().counters_only)
                 && fast_paths.skip_locks.is_due() =>
@@ -197,12 +219,6 @@ impl<'b> BatchRun<'b> {
         }
     }
 
-    /// Whether a write can fail at once at a locked row. MySQL would wait for a second.
-    fn may_skip_locks(&self) -> bool {
-        let pool = &self.context.database.pool;
-        pool.dialect.writes_in_one_statement() || pool.keeps_settings()
-    }
-
     fn accept(&mut self, group: &[usize], decided: Decided) {
         let is_contended = matches!(self.batch.class, Class::Contended | Class::Locked(_));
         if is_contended {
@@ -213,7 +229,7 @@ impl<'b> BatchRun<'b> {
                 .filter(|it| known(&it.name) != it.seen.as_ref().map(|seen| seen.version));
             self.result.shared_rows.extend(shared.map(|item| RowId::of(&item.name)));
         }
-        if is_contended || self.may_skip_locks() {
+        if is_contended || may_skip_locks(&self.context.database.pool) {
             decided.remember(self.context);
         }
         (self.context.announce)(&mut decided.versions());

@@ -2,7 +2,7 @@
 //!
 //! A `call` waits in the `queue`, whose `scheduler` puts it into a batch. A worker runs the `batch`
 //! as a `round`: load, decide, apply, commit. Calls that arrive meanwhile form the next batch.
-//! `host_rows` adds the host's own rows to the round. If a round fails,
+//! `host_rows` adds the host's own rows to the round, and `pipeline` lets the next begin early. If a round fails,
 //! `recovery` says what follows. `direct` runs a round on the caller's own connection. Nothing here
 //! knows what a verb means.
 
@@ -11,6 +11,7 @@ mod call;
 mod direct;
 mod fast_path;
 mod host_rows;
+mod pipeline;
 mod queue;
 mod recovery;
 mod round;

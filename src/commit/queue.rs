@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use super::call::{Call, Reply};
+use super::pipeline::{self, Neighbours, Predecessor};
 use super::scheduler::{Batch, Limits, Outcome, Scheduler, TICK};
 use super::submissions::Submissions;
 use super::{Context, HostRow, batch, host_rows};
@@ -39,6 +40,8 @@ pub struct Shared {
 
 struct State {
     scheduler: Scheduler<Arc<Call>>,
+    /// For the successor of the last batch that may have one.
+    predecessor: Option<Predecessor>,
     is_closed: bool,
     timer_sleeps: bool,
     workers: usize,
@@ -51,11 +54,24 @@ struct State {
     threads: Vec<JoinHandle<()>>,
 }
 
+impl State {
+    fn link(&mut self, batch: &Batch<Arc<Call>>) -> Neighbours {
+        let predecessor = self.predecessor.take_if(|_| batch.is_successor);
+        let successor = batch.may_have_successor.then(|| {
+            let (successor, this) = pipeline::link();
+            self.predecessor = Some(this);
+            successor
+        });
+        Neighbours { predecessor, successor }
+    }
+}
+
 impl Queue {
     pub fn start(context: Context) -> io::Result<Self> {
         context.database.pool.reserve_for_rounds();
         let state = State {
             scheduler: Scheduler::new(limits(&context.database)),
+            predecessor: None,
             is_closed: false,
             timer_sleeps: false,
             workers: 0,
@@ -106,6 +122,7 @@ fn limits(Database { settings, pool, .. }: &Database) -> Limits {
         plain_batches: connections.div_ceil(2).min(3),
         bulk_batches: (locked_batches / 2).max(1),
         locked_batches,
+        may_pipeline: connections > 2 && batch::may_skip_locks(pool),
         stall_after: batch::connection_wait(settings) * 3 + pool.dialect.lock_overrun(),
     }
 }
@@ -187,8 +204,8 @@ impl Shared {
 
     fn work(self: &Arc<Self>) {
         let mut linger = false;
-        while let Some(batch) = self.next_batch(linger) {
-            let (result, answers) = batch::run(&self.context, &batch);
+        while let Some((batch, neighbours)) = self.next_batch(linger) {
+            let (result, answers) = batch::run(&self.context, &batch, neighbours);
             if result.outcomes.iter().any(|outcome| *outcome != Outcome::Answered) {
                 // A pause may be shorter than a tick.
                 self.wake_timer.notify_one();
@@ -206,7 +223,7 @@ impl Shared {
         }
     }
 
-    fn next_batch(self: &Arc<Self>, linger: bool) -> Option<Batch<Arc<Call>>> {
+    fn next_batch(self: &Arc<Self>, linger: bool) -> Option<(Batch<Arc<Call>>, Neighbours)> {
         let mut state = self.state.lock();
         let mut lingers_until = linger.then(|| Instant::now() + LINGER);
         loop {
@@ -215,10 +232,11 @@ impl Shared {
             if lingers_until.take_if(|until| batch.is_some() || now >= *until).is_some() {
                 state.lingering = false;
             }
-            if batch.is_some() {
+            if let Some(batch) = batch {
+                let neighbours = state.link(&batch);
                 state.busy += 1;
                 self.dispatch(state);
-                return batch;
+                return Some((batch, neighbours));
             }
             if lingers_until.is_some() {
                 MutexGuard::unlocked(&mut state, thread::yield_now);

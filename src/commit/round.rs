@@ -9,6 +9,7 @@ use foldhash::HashMap;
 use super::Context;
 use super::call::{Call, SentCommit};
 use super::host_rows::{self, Applied, Written};
+use super::pipeline::{Neighbours, Predecessor};
 use super::recovery::{Failure, Stage, Strategy};
 use crate::db::{Fault, FaultKind, Guard, RowId, Scope, Session};
 use crate::rules::{self, Changes, Facts, ItemChange, TenantItem, Verdict};
@@ -61,6 +62,7 @@ pub struct Round<'r> {
     calls: &'r [&'r Call],
     /// The round turns on the reading of keys if it finds that it needs them.
     strategy: &'r mut Strategy,
+    neighbours: Neighbours,
     /// `None` until a transaction has begun.
     scope: Option<Scope>,
     stage: Stage,
@@ -75,7 +77,12 @@ impl<'r> Round<'r> {
         calls: &'r [&'r Call],
         strategy: &'r mut Strategy,
     ) -> Self {
-        Self { context, session, calls, strategy, scope: None, stage: Stage::Read, sent: None }
+        let (neighbours, stage) = (Neighbours::default(), Stage::Read);
+        Self { context, session, calls, strategy, neighbours, scope: None, stage, sent: None }
+    }
+
+    pub fn between(self, neighbours: Neighbours) -> Self {
+        Self { neighbours, ..self }
     }
 
     pub async fn run(mut self) -> Result<Decided, Failure> {
@@ -88,6 +95,9 @@ impl<'r> Round<'r> {
             }
             Failure { fault, stage: self.stage, scope }
         })?;
+        if let Some(successor) = self.neighbours.successor.take() {
+            successor.send_commit();
+        }
         if self.sent.is_some() {
             telemetry::commit(started.elapsed());
         }
@@ -110,6 +120,7 @@ impl<'r> Round<'r> {
         let mut unguarded = None;
         let has_host_rows = self.calls.iter().any(|call| !call.host_rows.is_empty());
         if self.strategy.read.locking == Locking::None
+            && self.neighbours.predecessor.is_none()
             && (!self.strategy.read.keys || self.strategy.expects_no_writes)
             && self.session.dialect().writes_in_one_statement()
             && (!has_host_rows || self.strategy.expects_no_writes)
@@ -122,12 +133,7 @@ impl<'r> Round<'r> {
             if !decision.changes.is_empty() {
                 let attempt = fastrand::i64(..);
                 self.note_commit(&decision, attempt)?;
-                let written = storage::apply(
-                    self.session,
-                    &mut decision.changes,
-                    attempt,
-                    WriteMode::AndCommit,
-                );
+                let written = self.write(&mut decision.changes, attempt, WriteMode::AndCommit);
                 written.await.map_err(Fault::at_commit)?;
             }
             return Ok(decision);
@@ -181,7 +187,7 @@ impl<'r> Round<'r> {
             WriteMode::Locked
         };
         let attempt = fastrand::i64(..);
-        storage::apply(self.session, &mut decision.changes, attempt, write).await?;
+        self.write(&mut decision.changes, attempt, write).await?;
         if let Err(fault) = self.write_host_rows(&decision.verdicts).await {
             if fault.kind != FaultKind::InDoubt {
                 return Err(fault);
@@ -199,6 +205,24 @@ impl<'r> Round<'r> {
         }
         self.note_commit(&decision, attempt)?;
         Ok(decision)
+    }
+
+    async fn write(
+        &mut self,
+        changes: &mut Changes<'_>,
+        attempt: i64,
+        mut mode: WriteMode,
+    ) -> Result<(), Fault> {
+        storage::insert_items(self.session, changes).await?;
+        if let Some(successor) = &mut self.neighbours.successor {
+            successor.send_states(changes);
+        }
+        if let Some(predecessor) = self.neighbours.predecessor.take() {
+            storage::write_ahead(self.session, changes, attempt).await?;
+            predecessor.wait_for_commit()?;
+            mode = WriteMode::Rest;
+        }
+        storage::apply(self.session, changes, attempt, mode).await
     }
 
     /// These come after the stock, whose guards and keys have then shown that the requests are new.
@@ -233,7 +257,10 @@ impl<'r> Round<'r> {
             Locking::None | Locking::Free => Vec::new(),
             _ => self.calls.iter().filter_map(|call| call.awaited()).collect(),
         };
-        let mut loader = Loader::start(view, &needs, self.strategy.read, awaited).await?;
+        let predecessor = self.neighbours.predecessor.as_ref();
+        let uncommitted = predecessor.map(Predecessor::wait_for_states).transpose()?;
+        let mut loader =
+            Loader::start(view, &needs, self.strategy.read, awaited, uncommitted).await?;
         for _ in 0..PASSES {
             // A wait for a row may outlast some of the deadlines.
             let mut live: Vec<_> = self
@@ -244,14 +271,18 @@ impl<'r> Round<'r> {
             self.strategy.rejected.iter().for_each(|(index, _)| live[*index] = None);
             let (verdicts, changes, missing) =
                 rules::decide(&loader.facts, &Vec::from_iter(live.iter().flatten().copied()));
-            if missing.unread.is_empty()
-                && !self.strategy.read.keys
-                && !verdicts.iter().all(Verdict::is_proved_by_commit)
-            {
-                self.strategy.read.keys = true;
-                return Ok(None);
+            if missing.unread.is_empty() && !verdicts.iter().all(Verdict::is_proved_by_commit) {
+                // A refusal or a replay must rest on committed data.
+                if self.neighbours.predecessor.is_some() {
+                    return Err(Fault::conflict());
+                }
+                if !std::mem::replace(&mut self.strategy.read.keys, true) {
+                    return Ok(None);
+                }
             }
             if !loader.add(missing).await? {
+                // Or a later step of an order could overtake one that waits for a row.
+                self.neighbours.successor.take_if(|_| !loader.facts.locked.is_empty());
                 let mut verdicts = verdicts.into_iter();
                 let verdicts =
                     live.iter().map(|command| command.and_then(|_| verdicts.next())).collect();

@@ -51,6 +51,7 @@ impl Submissions {
             tenant: RowId::of(needs.tenant),
             rows,
             knows_rows,
+            may_pipeline: needs.may_pipeline() && !call.is_in_doubt(),
             cost,
             deadline: call.deadline,
             call,

@@ -96,6 +96,11 @@ impl<'c> Needs<'c> {
         self.audit || self.counts.iter().any(|count| matches!(count.basis, Basis::Time(_)))
     }
 
+    /// Whether the items and holds that the round before has changed are all it must know of that.
+    pub fn may_pipeline(self) -> bool {
+        self.counters_only || self.hold != HoldNeed::No && !self.returns
+    }
+
     /// Whether the rules pick its rows. They then ask for what they need to read and to lock.
     pub fn chooses(self) -> bool {
         self.options.is_some_and(|it| it.candidates.is_some() || it.terms.sourcing.is_some())

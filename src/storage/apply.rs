@@ -112,6 +112,8 @@ pub enum WriteMode {
     Locked,
     /// In a transaction that has not.
     Unlocked,
+    /// The same, and it has [written ahead](write_ahead) already.
+    Rest,
     /// In one statement that commits by itself, if they [fit one](fits_one_statement).
     AndCommit,
 }
@@ -123,18 +125,33 @@ pub fn fits_one_statement(changes: &Changes) -> bool {
         && changes.changed_items().all(|item| item.seen.is_some() && item.rewound_from().is_none())
 }
 
-/// Writes `changes`, and marks their entries with `attempt`. New items get their ids.
+/// Writes the entries and the holds ahead of their items, which another transaction still has. Any
+/// other writer of those items will wait for these rows, so ours must not wait long for theirs.
+pub async fn write_ahead(
+    session: &mut dyn Session,
+    changes: &Changes<'_>,
+    attempt: i64,
+) -> Result<(), Fault> {
+    let lists = new_entries::lists(changes);
+    for insert in new_entries::inserts(session.dialect(), changes, &lists, attempt) {
+        session.execute(&insert).await?;
+    }
+    holds::write(session, changes).await
+}
+
+/// Writes `changes`, whose new items have been [inserted](insert_items), and marks their entries
+/// with `attempt`.
 pub async fn apply(
     session: &mut dyn Session,
-    changes: &mut Changes<'_>,
+    changes: &Changes<'_>,
     attempt: i64,
     write: WriteMode,
 ) -> Result<(), Fault> {
-    insert_items(session, changes).await?;
-    let (dialect, changes) = (session.dialect(), &*changes);
+    let dialect = session.dialect();
     let updated: Vec<_> = changes.changed_items().filter(|item| item.seen.is_some()).collect();
-    let (lists, pending) = (new_entries::lists(changes), Pending::of(changes));
-    let mut inserts = new_entries::inserts(dialect, changes, &lists, attempt);
+    let lists = (write != WriteMode::Rest).then(|| new_entries::lists(changes));
+    let entries = lists.iter().flat_map(|it| new_entries::inserts(dialect, changes, it, attempt));
+    let (mut inserts, pending) = (Vec::from_iter(entries), Pending::of(changes));
     inserts.extend(pending::inserts(dialect, &pending));
     if dialect.writes_in_one_statement() && !updated.is_empty() {
         match session.execute(&update_and_insert(dialect, &updated, inserts, write)).await {
@@ -158,7 +175,9 @@ pub async fn apply(
         }
     }
     kits::write(session, changes).await?;
-    holds::write(session, changes).await?;
+    if write != WriteMode::Rest {
+        holds::write(session, changes).await?;
+    }
     returns::write(session, changes).await?;
     checkpoints::write(session, &changes.checkpoints).await
 }
@@ -185,10 +204,18 @@ fn update_and_insert<'a>(
         let millis = Wait::NONE.millis();
         guard += &format!(" AND (SELECT set_config('lock_timeout', '{millis}', true)) IS NOT NULL");
     }
+    let locks_first = match write {
+        WriteMode::AndCommit => updated.len() > 1,
+        // Whoever has one of the rows may be waiting for our entries.
+        WriteMode::Rest => updated.len() <= ONE_STATEMENT_ITEMS,
+        WriteMode::Locked | WriteMode::Unlocked => false,
+    };
     // With a `LIMIT` the planner expects one row, and so updates through the index.
     let update = match updated.len() {
-        1 => format!("updated AS (UPDATE stockroom_items i SET {set} FROM {source} WHERE {guard}"),
-        _ if alone => {
+        1 if !locks_first => {
+            format!("updated AS (UPDATE stockroom_items i SET {set} FROM {source} WHERE {guard}")
+        }
+        _ if locks_first => {
             values.extend([count(), count()]);
             format!(
                 "unchanged AS (
@@ -296,7 +323,11 @@ fn or_conflict(fault: Fault) -> Fault {
     if fault.sqlstate() == SOME_GUARDS_FAILED { Fault::conflict() } else { fault }
 }
 
-async fn insert_items(session: &mut dyn Session, changes: &mut Changes<'_>) -> Result<(), Fault> {
+/// Inserts the rows of the new items, and gives them their ids.
+pub async fn insert_items(
+    session: &mut dyn Session,
+    changes: &mut Changes<'_>,
+) -> Result<(), Fault> {
     let items = changes.items.iter_mut();
     let mut new: Vec<_> = items.filter(|item| item.is_changed() && item.seen.is_none()).collect();
     if new.is_empty() {

@@ -159,7 +159,7 @@ pub async fn due(
     session.collect(&Statement::new(sql, values).uncached_on_mysql(), read).await
 }
 
-/// The guards on the holds' items have passed, so these rows need none of their own.
+/// The guards on the holds' items protect these rows, which need none of their own.
 pub(super) async fn write(session: &mut dyn Session, changes: &Changes<'_>) -> Result<(), Fault> {
     const COLUMNS: [&str; 10] = [
         "order_key",

@@ -10,7 +10,7 @@ use super::baselines::Moment;
 use super::holds::Holds;
 use super::items::{self, Found};
 use super::view::without;
-use super::{Memory, View, audit, lapses, ledger, probe};
+use super::{Memory, Uncommitted, View, audit, lapses, ledger, probe};
 use crate::HoldState;
 use crate::db::{Dialect, Fault, FaultKind, Lock, RowId, Scope};
 use crate::rules::{Facts, HoldNeed, HoldRecord, Missing, Needs, TenantItem, TenantKey};
@@ -50,6 +50,8 @@ pub struct Loader<'l> {
     skipped: Vec<TenantItem>,
     /// Counted items that the read of their baselines has not found, so there is nothing to lock.
     absent: HashSet<TenantItem>,
+    /// The changes of the round's predecessor, if it has one.
+    uncommitted: Option<Uncommitted>,
     /// Whether rows have been read since the keys were.
     has_old_keys: bool,
     pub facts: Facts,
@@ -62,6 +64,7 @@ impl<'l> Loader<'l> {
         needs: &'l [Needs<'l>],
         plan: ReadPlan,
         mut awaited: Vec<TenantItem>,
+        uncommitted: Option<Uncommitted>,
     ) -> Result<Self, Fault> {
         if view.scope == Some(Scope::Savepoint) && !view.session.dialect().has_row_locks() {
             items::lock_database(view.session).await?;
@@ -76,6 +79,7 @@ impl<'l> Loader<'l> {
             optional,
             skipped,
             absent,
+            uncommitted,
             has_old_keys: false,
             facts,
         };
@@ -84,7 +88,7 @@ impl<'l> Loader<'l> {
         loader.guess_sales().await?;
         loader.load().await?;
         let skus = needs.iter().filter(|needs| needs.all_locations).flat_map(|needs| needs.items());
-        let candidates = likely_candidates(needs, loader.view.memory);
+        let candidates = likely_candidates(needs, loader.view.memory, loader.uncommitted.as_ref());
         loader.preview(&distinct(candidates.into_iter()), &distinct(skus)).await?;
         Ok(loader)
     }
@@ -162,6 +166,10 @@ impl<'l> Loader<'l> {
         }
         facts.previews.extend(names.iter().map(|name| (name.clone(), None)));
         facts.previews.extend(rows.into_iter().map(|(name, row)| (name, Some(row))));
+        if let Some(uncommitted) = &self.uncommitted {
+            let newer = uncommitted.newer(names, |name| facts.previews.get(name)?.as_ref())?;
+            facts.previews.extend(newer.into_iter().map(|(name, row)| (name, Some(row))));
+        }
         self.has_old_keys = self.plan.keys;
         Ok(())
     }
@@ -196,17 +204,21 @@ impl<'l> Loader<'l> {
             }
             let is_new =
                 |order| facts.keys.contains_key(order) && !holds.records.contains_key(order);
-            // Pruning changes no version, so a hold that has ended may have gone before we had its
-            // rows.
-            let may_be_pruned = holds.records.values().any(|hold| hold.state != HoldState::Open);
+            let uncommitted = self.uncommitted.as_ref();
             if view.may_be_stale()
-                || may_be_pruned
-                || !agree(&holds, &facts)
+                || may_be_pruned(&holds)
+                || !agree(&holds, &facts, uncommitted)
                 || orders.iter().any(is_new)
             {
                 holds = view.holds(&orders).await?;
             }
-            if agree(&holds, &facts) {
+            // Only a lock keeps a hold from being pruned.
+            if uncommitted.is_some_and(|uncommitted| {
+                may_be_pruned(&holds) || orders.iter().any(|it| uncommitted.changes_hold(it))
+            }) {
+                break;
+            }
+            if agree(&holds, &facts, uncommitted) {
                 facts.holds = holds.records;
                 facts.keep_lapses();
                 let names = distinct(names.into_iter().chain(self.optional.iter().cloned()));
@@ -281,7 +293,8 @@ impl<'l> Loader<'l> {
         facts.items.reserve(names.len());
         let found = if plan.locking == Locking::None {
             // The commit checks the rows that it changes, but not those that a choice passes over.
-            let trusts_memory = !plan.keys && !self.needs.iter().any(|needs| needs.chooses());
+            let trusts_memory =
+                !plan.keys && self.needs.iter().all(|it| it.counters_only && !it.chooses());
             // Only PostgreSQL's write can check that no hold has lapsed since.
             let checks_lapses = view.session.dialect().writes_in_one_statement();
             let recall = |name| {
@@ -295,7 +308,9 @@ impl<'l> Loader<'l> {
                     None => unknown.push(name.clone()),
                 }
             }
-            lapses::items(view.session, &unknown, view.memory).await?
+            let found = lapses::items(view.session, &unknown, view.memory).await?;
+            facts.now = found.iter().map(|(_, row)| row.read_at).max().unwrap_or_default();
+            found
         } else {
             let mut present = names.to_vec();
             present.retain(|name| !self.absent.contains(name));
@@ -316,6 +331,9 @@ impl<'l> Loader<'l> {
         };
         view.memory.recipes.learn(&found);
         facts.items.extend(found);
+        if let Some(uncommitted) = &self.uncommitted {
+            facts.items.extend(uncommitted.newer(names, |name| facts.items.get(name))?);
+        }
         Ok(facts)
     }
 }
@@ -329,12 +347,19 @@ fn distinct<T: Ord>(values: impl Iterator<Item = T>) -> Vec<T> {
 
 /// The candidates that were sold out when last seen, and as many more as their buyers want. The
 /// rules would ask for them in several reads, and for too many.
-fn likely_candidates(needs: &[Needs], memory: &Memory) -> Vec<TenantItem> {
+fn likely_candidates(
+    needs: &[Needs],
+    memory: &Memory,
+    uncommitted: Option<&Uncommitted>,
+) -> Vec<TenantItem> {
     let mut lists = HashMap::default();
     for (list, needs) in needs.iter().filter_map(|needs| Some((needs.list()?, *needs))) {
         lists.entry(list).or_insert((needs, 0)).1 += needs.cost(0);
     }
-    let is_sold = |name: &_| memory.states.peek(name).is_some_and(|it| it.available() == 0);
+    let state = |name: &_| {
+        uncommitted.and_then(|it| it.state(name).cloned()).or_else(|| memory.states.peek(name))
+    };
+    let is_sold = |name: &_| state(name).is_some_and(|it| it.available() == 0);
     let mut names = Vec::new();
     for (needs, mut wanted) in lists.into_values() {
         if needs.candidates().next().is_some_and(|first| is_sold(&first)) {
@@ -348,11 +373,17 @@ fn likely_candidates(needs: &[Needs], memory: &Memory) -> Vec<TenantItem> {
     names
 }
 
+/// Pruning changes no version, so a hold that has ended may go until we have locked its rows.
+fn may_be_pruned(holds: &Holds) -> bool {
+    holds.records.values().any(|hold| hold.state != HoldState::Open)
+}
+
 /// Every change to a hold raises its items' versions, so equal versions mean current rows.
-fn agree(holds: &Holds, facts: &Facts) -> bool {
+fn agree(holds: &Holds, facts: &Facts, uncommitted: Option<&Uncommitted>) -> bool {
     holds.items.iter().all(|(name, (_, version))| {
-        let item = facts.items.get(name);
-        item.map_or_else(|| facts.locked.contains(name), |item| item.version == *version)
+        let Some(item) = facts.items.get(name) else { return facts.locked.contains(name) };
+        item.version == *version
+            || uncommitted.is_some_and(|it| it.leads(name, *version, item.version))
     })
 }
 

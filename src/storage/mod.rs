@@ -25,10 +25,12 @@ pub mod probe;
 pub mod prune;
 pub mod purge;
 mod returns;
+mod uncommitted;
 mod view;
 
-pub use apply::{WriteMode, apply, fits_one_statement};
+pub use apply::{WriteMode, apply, fits_one_statement, insert_items, write_ahead};
 pub use load::{Loader, Locking, ReadPlan};
 pub use memory::Memory;
 pub use migrate::migrate;
+pub use uncommitted::Uncommitted;
 pub use view::View;

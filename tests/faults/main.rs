@@ -11,8 +11,6 @@ mod nemesis;
 mod run;
 mod servers;
 
-#[path = "../support/proxy.rs"]
-mod proxy;
 #[path = "../support/mod.rs"]
 mod support;
 

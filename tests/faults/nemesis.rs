@@ -7,8 +7,8 @@ use rustix::process::Signal;
 
 use crate::client::workload::HOT;
 use crate::history::{Item, now};
-use crate::proxy::{Harm, Moment};
 use crate::run::Run;
+use crate::support::proxy::{Harm, Moment};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Fault {

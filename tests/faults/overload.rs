@@ -8,8 +8,8 @@ use futures_lite::future::{block_on, poll_once};
 use stockroom::{Error, InventoryRepository, Response};
 
 use crate::cases::{SERVERS, Shop, insist};
-use crate::proxy::{Harm, Moment};
 use crate::run::setting;
+use crate::support::proxy::{Harm, Moment};
 
 const STOCK: i64 = 1_000_000_000;
 const ROUND: usize = 100;

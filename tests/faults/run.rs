@@ -16,8 +16,8 @@ use crate::client::workload::{FLEETING, LASTING};
 use crate::client::{Plan, Process, arena, feed, requests, rows};
 use crate::history::{self, Ask, Call, Journal, Outcome, Time, Verb, Way};
 use crate::nemesis::Fault;
-use crate::proxy::Proxy;
 use crate::servers::Servers;
+use crate::support::proxy::Proxy;
 
 /// Each client's deadline in milliseconds, and its pool: its own of this size, or the host's.
 const CLIENTS: [(u64, Option<u32>); 3] = [(400, Some(10)), (1000, None), (3000, Some(2))];

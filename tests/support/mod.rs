@@ -3,6 +3,7 @@
 #![allow(dead_code, reason = "each test binary uses a part")]
 
 pub mod obstacles;
+pub mod proxy;
 
 use diesel::connection::SimpleConnection;
 use diesel::prelude::*;

@@ -129,8 +129,15 @@ mod tests {
             let (mut rows, now, row) = (ContendedRows::default(), Instant::now(), RowId(1000));
             for (outcome, shared) in batches {
                 let (class, entries, claims) = (Class::Contended, Vec::new(), Default::default());
-                let batch =
-                    Running::<()> { id: 1, class, entries, claims, started: now, stalls_at: now };
+                let batch = Running::<()> {
+                    id: 1,
+                    class,
+                    is_successor: false,
+                    entries,
+                    claims,
+                    started: now,
+                    stalls_at: now,
+                };
                 let shared_rows = (0..shared as u64).map(RowId).collect();
                 rows.learn(
                     &batch,

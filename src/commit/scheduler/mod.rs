@@ -7,6 +7,7 @@
 
 mod commit_delay;
 mod contention;
+mod pipelining;
 mod select;
 mod shedding;
 #[cfg(test)]
@@ -24,6 +25,8 @@ pub use select::MAX_COST;
 
 use commit_delay::CommitDelay;
 use contention::ContendedRows;
+use pipelining::Pipelining;
+use select::Selected;
 
 use crate::db::RowId;
 use crate::rules::BULK_COST;
@@ -46,6 +49,8 @@ pub struct Limits {
     pub plain_batches: usize,
     pub bulk_batches: usize,
     pub locked_batches: usize,
+    /// Whether a batch may have a successor, which takes a second connection and no locks.
+    pub may_pipeline: bool,
     /// How long a batch may be silent, beyond its work and its waits, before it counts as stalled.
     pub stall_after: Duration,
 }
@@ -62,6 +67,8 @@ pub struct Submission<C> {
     pub rows: Rows,
     /// Whether `rows` is all that it needs.
     pub knows_rows: bool,
+    /// Whether it may be in a successor, or in a batch that has one.
+    pub may_pipeline: bool,
     pub cost: usize,
     pub deadline: Instant,
 }
@@ -93,6 +100,9 @@ pub struct Batch<C> {
     pub calls: Vec<C>,
     /// Whether something has gone wrong lately, so that a fast path is likely to fail.
     pub is_retry: bool,
+    /// Whether it may need the rows of the last batch that `may_have_successor`.
+    pub is_successor: bool,
+    pub may_have_successor: bool,
 }
 
 /// What has become of one call of a batch.
@@ -113,6 +123,8 @@ pub enum Outcome {
     Measured {
         cost: usize,
     },
+    /// Its batch was a successor, and has given up. It keeps its place.
+    Postponed,
     /// It has done a part of its work. The others go first before it does the next.
     Unfinished,
 }
@@ -143,6 +155,7 @@ struct Entry<C> {
 struct Running<C> {
     id: u64,
     class: Class,
+    is_successor: bool,
     entries: Vec<Entry<C>>,
     /// The rows that no other batch may have.
     claims: HashSet<RowId>,
@@ -168,6 +181,7 @@ pub struct Scheduler<C> {
     stalled: Vec<Running<C>>,
     contended: ContendedRows,
     delay: CommitDelay,
+    pipelining: Pipelining,
     /// How long the last two batches took that were not slow by their class.
     round_times: [Duration; 2],
     last_number: u64,
@@ -192,6 +206,7 @@ impl<C: Clone> Scheduler<C> {
             stalled: Vec::new(),
             contended: ContendedRows::default(),
             delay: CommitDelay::default(),
+            pipelining: Pipelining::new(limits.round_size),
             round_times: [Duration::ZERO; 2],
             last_number: 0,
             has_work: false,
@@ -246,6 +261,7 @@ impl<C: Clone> Scheduler<C> {
             self.note_arrival(class, now);
         }
         self.enqueue(entry);
+        self.has_work |= self.pipelining.is_complete(self.waiting);
         shed
     }
 
@@ -256,13 +272,18 @@ impl<C: Clone> Scheduler<C> {
             return None;
         }
         self.free_arrivals = 0;
-        let (class, entries) = self.select(now)?;
+        let Selected { class, entries, is_successor } = self.select(now)?;
         self.has_work = self.waiting > 0;
+        let id = self.next_number();
         let batch = Batch {
-            id: self.next_number(),
+            id,
             class,
             calls: entries.iter().map(|entry| entry.submission.call.clone()).collect(),
             is_retry: !self.stalled.is_empty() || entries.iter().any(|entry| entry.is_retry),
+            is_successor,
+            may_have_successor: self.limits.may_pipeline
+                && class == Class::Plain
+                && self.pipelining.start(id, &entries),
         };
         let (claims, waits_until) = match class {
             Class::Locked(row) => {
@@ -281,8 +302,9 @@ impl<C: Clone> Scheduler<C> {
         let silence = self.limits.stall_after.max(self.round_time() * 2);
         let stalls_at = waits_until.unwrap_or(now) + silence + work_time(&entries);
         self.running.push(Running {
-            id: batch.id,
+            id,
             class,
+            is_successor,
             entries,
             claims,
             started: now,
@@ -311,6 +333,9 @@ impl<C: Clone> Scheduler<C> {
         }
         if let Some(batch) = running {
             self.contended.learn(&batch, &result, now);
+            let others =
+                self.running.iter().map(|it| it.entries.len()).sum::<usize>() + self.waiting;
+            self.pipelining.learn(&batch, &result, others, now);
             self.delay.follow(&batch, &result, self.running.is_empty(), now);
             // Last first, as most go back to the front.
             for (entry, outcome) in batch.entries.into_iter().zip(result.outcomes).rev() {
@@ -385,6 +410,7 @@ impl<C: Clone> Scheduler<C> {
                 }
             }
             Outcome::Measured { cost } => entry.submission.cost = cost,
+            Outcome::Postponed => {}
             Outcome::Unfinished => entry.number = self.next_number(),
         }
         entry.bounces = entry.bounces.min(MAX_BOUNCES);

@@ -16,7 +16,7 @@ pub const MAX_COST: usize = 4096;
 const LONGEST_HOLD_BACK: Duration = Duration::from_millis(5);
 
 /// Nor do they wait once there are this many. Two batches keep more of the database busy than one.
-const ENOUGH_CALLS: usize = 40;
+pub(super) const ENOUGH_CALLS: usize = 40;
 
 /// Whether a batch of some class may start now.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -25,6 +25,21 @@ enum Start {
     /// If it has [`ENOUGH_CALLS`].
     IfLarge,
     No,
+}
+
+/// Which calls a search may pick.
+#[derive(Clone, Copy)]
+enum Search {
+    Any,
+    NoPlain,
+    /// Those for a successor of the batch with this id.
+    Successor(u64),
+}
+
+pub(super) struct Selected<C> {
+    pub class: Class,
+    pub entries: Vec<Entry<C>>,
+    pub is_successor: bool,
 }
 
 #[derive(Default)]
@@ -51,17 +66,21 @@ struct Ahead<'s, C> {
 
 impl<C: Clone> Scheduler<C> {
     /// Takes the calls of the next batch out of the queue.
-    pub(super) fn select(&mut self, now: Instant) -> Option<(Class, Vec<Entry<C>>)> {
+    pub(super) fn select(&mut self, now: Instant) -> Option<Selected<C>> {
         let plain = self.start(Class::Plain, now);
-        let mut selection = self.search(plain != Start::No, now);
+        let mut selection =
+            self.search(if plain == Start::No { Search::NoPlain } else { Search::Any }, now);
         if (selection.class, plain) == (Some(Class::Plain), Start::IfLarge)
             && selection.known < ENOUGH_CALLS
         {
-            selection = self.search(false, now);
+            selection = self.search(Search::NoPlain, now);
         }
+        let successor = selection.class.is_none().then(|| self.search_successor(now)).flatten();
+        let is_successor = successor.is_some();
         let held_back = self.hold_back_until().filter(|time| *time > now && self.waiting > 0);
         self.wake_at = selection.wake_at.into_iter().chain(held_back).min();
 
+        let selection = successor.unwrap_or(selection);
         let (class, mut entries) = (selection.class?, Vec::with_capacity(selection.calls));
         // Those that were not reached go first next time.
         let searched = selection.picks.len();
@@ -71,7 +90,13 @@ impl<C: Clone> Scheduler<C> {
         let gone = selection.picks.iter().filter(|(it, _)| !self.tenants.contains_key(it)).count();
         let turned = if searched - gone < self.turns.len() { searched - gone } else { 1 };
         self.turns.rotate_left(turned.min(self.turns.len()));
-        Some((class, entries))
+        Some(Selected { class, entries, is_successor })
+    }
+
+    fn search_successor(&self, now: Instant) -> Option<Selection> {
+        let predecessor = self.pipelining.predecessor(&self.running, self.waiting, now)?;
+        let selection = self.search(Search::Successor(predecessor), now);
+        (selection.calls >= ENOUGH_CALLS).then_some(selection)
     }
 
     /// Notes a call that no running batch stands in the way of.
@@ -117,7 +142,8 @@ impl<C: Clone> Scheduler<C> {
     }
 
     /// The first call that may start decides the class.
-    fn search(&self, allows_plain: bool, now: Instant) -> Selection {
+    fn search(&self, search: Search, now: Instant) -> Selection {
+        let predecessor = if let Search::Successor(id) = search { Some(id) } else { None };
         let mut selection = Selection::default();
         for tenant in &self.turns {
             let mut ahead =
@@ -128,12 +154,14 @@ impl<C: Clone> Scheduler<C> {
                 let paused_until = entry.paused_until.filter(|time| *time > now);
                 selection.wake_at = selection.wake_at.into_iter().chain(paused_until).min();
                 let is_eligible = paused_until.is_none()
-                    && match selection.class {
-                        Some(chosen) => chosen == class,
-                        None if class == Class::Plain => allows_plain,
-                        None => self.start(class, now) == Start::Yes,
+                    && match (search, selection.class) {
+                        (Search::Successor(_), _) => class == Class::Plain && entry.may_pipeline(),
+                        (_, Some(chosen)) => chosen == class,
+                        (Search::Any, None) if class == Class::Plain => true,
+                        _ if class == Class::Plain => false,
+                        _ => self.start(class, now) == Start::Yes,
                     };
-                if !is_eligible || self.must_wait(entry, &ahead, now) {
+                if !is_eligible || self.must_wait(entry, &ahead, predecessor, now) {
                     self.pass_over(entry, class, &mut ahead, now);
                 } else if selection.add(entry, class, self.limits.round_size) {
                     places.push(place);
@@ -150,12 +178,18 @@ impl<C: Clone> Scheduler<C> {
         selection
     }
 
-    /// Whether a running batch or an earlier call has one of its rows.
-    fn must_wait(&self, entry: &Entry<C>, ahead: &Ahead<C>, now: Instant) -> bool {
+    /// Whether an earlier call, or a running batch other than its `predecessor`, has one of its rows.
+    fn must_wait(
+        &self,
+        entry: &Entry<C>,
+        ahead: &Ahead<C>,
+        predecessor: Option<u64>,
+        now: Instant,
+    ) -> bool {
         let is_taken = |rows: &HashSet<RowId>| {
             !rows.is_empty() && entry.submission.rows.iter().any(|row| rows.contains(row))
         };
-        self.running.iter().any(|batch| batch.claims_any(entry))
+        self.running.iter().any(|batch| Some(batch.id) != predecessor && batch.claims_any(entry))
             || is_taken(&ahead.rows)
             || is_taken(&ahead.locked)
             || ahead.bulk.iter().any(|(bulk, class)| {

@@ -30,6 +30,7 @@ struct Call {
 /// A batch in the database.
 struct Work {
     batch: Batch<usize>,
+    predecessor: Option<u64>,
     started: u64,
     ends: u64,
 }
@@ -50,6 +51,10 @@ struct World {
     /// When each item was last locked from outside, or needed by a slow batch.
     impeded_at: [Option<u64>; ITEMS],
     work: Vec<Work>,
+    /// The last batch that may have a successor, until it gets one.
+    predecessor: Option<u64>,
+    /// The batches that have ended, each with whether it has answered all its calls.
+    ended: BTreeMap<u64, bool>,
     steps: u64,
     seen: BTreeMap<&'static str, u64>,
 }
@@ -73,8 +78,10 @@ fn every_call_is_answered_once_in_time_and_in_turn() {
         "contended",
         "locked",
         "overtaken",
+        "postponed",
         "shed",
         "stall",
+        "successor",
         "timeout",
     ];
     assert!(all.iter().all(|what| seen.get(what).is_some_and(|count| *count > 10)), "{seen:?}");
@@ -90,6 +97,7 @@ impl World {
             plain_batches: rng.usize(1..=3),
             bulk_batches: rng.usize(1..=2),
             locked_batches: rng.usize(0..=4),
+            may_pipeline: rng.u8(..4) > 0,
             stall_after: Duration::from_secs(1),
         };
         Self {
@@ -104,6 +112,8 @@ impl World {
             locked_until: [0; ITEMS],
             impeded_at: [None; ITEMS],
             work: Vec::new(),
+            predecessor: None,
+            ended: BTreeMap::new(),
             steps: 0,
             seen: BTreeMap::new(),
         }
@@ -151,6 +161,9 @@ impl World {
         for _ in 0..if is_flood { 20 } else { 0 } {
             self.submit(2);
         }
+        if self.seed.is_multiple_of(4) && self.now % 500 == 0 {
+            (0..QUEUE_SIZE * 2 / 3).for_each(|_| self.submit(1));
+        }
         if self.rng.u32(..4) == 0 {
             let tenant = self.rng.usize(..3);
             self.submit(tenant);
@@ -167,6 +180,7 @@ impl World {
             tenant: RowId(tenant as u64),
             rows: items.iter().map(|item| RowId(*item as u64)).collect(),
             knows_rows: true,
+            may_pipeline: self.rng.u32(..300) > 0,
             cost: if self.rng.u32(..200) == 0 { 500 } else { count },
             deadline: self.instant() + Duration::from_millis(DEADLINE),
         };
@@ -204,7 +218,9 @@ impl World {
             self.count("stall");
         }
         self.note_impeded(&batch, self.now + took);
-        self.work.push(Work { batch, started: self.now, ends: self.now + took });
+        let predecessor = batch.is_successor.then(|| self.predecessor.take().unwrap());
+        self.predecessor = batch.may_have_successor.then_some(batch.id).or(self.predecessor);
+        self.work.push(Work { batch, predecessor, started: self.now, ends: self.now + took });
     }
 
     fn note_impeded(&mut self, batch: &Batch<usize>, until: u64) {
@@ -217,26 +233,35 @@ impl World {
 
     /// What a worker and the database would make of a batch.
     fn execute(&mut self, work: Work) {
-        let Work { batch, started, .. } = work;
+        let Work { batch, predecessor, started, .. } = work;
+        let may_commit = predecessor.map_or(Some(true), |id| self.ended.get(&id).copied());
         let is_locked = |item: &usize| self.locked_until[*item] > self.now;
         let items = || batch.calls.iter().flat_map(|call| &self.calls[*call].items);
         let longest_wait = match batch.class {
             Class::Locked(row) if is_locked(&(row.0 as usize)) => Some(DEADLINE),
             Class::Contended if items().any(is_locked) => Some(250),
+            _ if may_commit.is_none() => Some(20),
             _ => None,
         };
         if longest_wait.is_some_and(|longest| self.now < started + longest) {
-            return self.work.push(Work { batch, started, ends: self.now + 1 });
+            return self.work.push(Work { batch, predecessor, started, ends: self.now + 1 });
         }
         let shared_rows =
             items().filter(|_| self.seed % 2 == 1).map(|item| RowId(*item as u64)).collect();
         let has_failed = longest_wait.is_some() || self.rng.u32(..50) == 0;
+        let is_postponed = batch.is_successor
+            && (has_failed || may_commit != Some(true) || items().any(is_locked));
+        if batch.is_successor {
+            self.count(if is_postponed { "postponed" } else { "successor" });
+        }
         let pause = Duration::from_millis(self.rng.u64(1..50));
         let outcome = |call: &usize| match has_failed {
+            _ if is_postponed => Outcome::Postponed,
             true => Outcome::Failed { pause, alone: false },
             false => self.decide(*call, pause),
         };
-        let outcomes = batch.calls.iter().map(outcome).collect();
+        let outcomes: Vec<_> = batch.calls.iter().map(outcome).collect();
+        self.ended.insert(batch.id, outcomes.iter().all(|it| *it == Outcome::Answered));
         self.note_impeded(&batch, self.now);
         self.steps += 1;
         self.scheduler.finish(BatchResult { id: batch.id, outcomes, shared_rows }, self.instant());

@@ -1,7 +1,8 @@
 //! Scenarios as tables: an event, and all that it must lead to.
 //!
 //! A call is written `name:rows`. Its tenant is the name's first letter, each row is a letter, and
-//! `*` after them makes it a bulk call. A batch is its class and its calls' names.
+//! `*` after them makes it a bulk call. A batch is its class and its calls' names,
+//! or if they are many, the first name and their number.
 
 use std::time::{Duration, Instant};
 
@@ -14,6 +15,7 @@ const LIMITS: Limits = Limits {
     plain_batches: 2,
     bulk_batches: 1,
     locked_batches: 1,
+    may_pipeline: true,
     stall_after: Duration::from_secs(3),
 };
 
@@ -21,6 +23,8 @@ const PAUSE: Duration = Duration::from_millis(20);
 
 enum Event<'e> {
     Arrive(&'static str),
+    /// So many calls arrive that are all written like this one.
+    Rush(&'static str, usize),
     /// Ends the batch whose first call has this name, with these outcomes.
     Finish(&'static str, &'e [Outcome]),
     /// Ends a batch that has answered all, and found that others had written its row.
@@ -28,7 +32,7 @@ enum Event<'e> {
     Millis(u64),
 }
 
-use Event::{Arrive, Finish, Millis, TakeTurn};
+use Event::{Arrive, Finish, Millis, Rush, TakeTurn};
 
 const DONE: Outcome = Outcome::Answered;
 const FAILED: Outcome = Outcome::Failed { pause: PAUSE, alone: false };
@@ -50,6 +54,9 @@ fn play(limits: Limits, table: &[(Event, &str)]) {
                     seen.extend(shed.map(|name| format!("shed {name}")));
                 }
             }
+            Rush(call, count) => (0..*count).for_each(|_| {
+                assert_eq!(scheduler.submit(submission(call, now + limits.deadline), now), None);
+            }),
             Finish(first, outcomes) => {
                 let batch =
                     running.remove(running.iter().position(|it| it.calls[0] == *first).unwrap());
@@ -71,9 +78,15 @@ fn play(limits: Limits, table: &[(Event, &str)]) {
         while let Some(batch) = scheduler.next_batch(now) {
             let class = match batch.class {
                 Class::Locked(row) => format!("Locked({})", row.0 as u8 as char),
+                _ if batch.is_successor => "Successor".to_owned(),
                 class => format!("{class:?}"),
             };
-            seen.push(format!("{class} {}", batch.calls.join(" ")));
+            seen.push(match batch.calls[..] {
+                [first, ..] if batch.calls.len() >= 10 => {
+                    format!("{class} {first}x{}", batch.calls.len())
+                }
+                _ => format!("{class} {}", batch.calls.join(" ")),
+            });
             running.push(batch);
         }
         assert_eq!(seen.join(", "), *expected, "step {step}");
@@ -89,6 +102,7 @@ fn submission(text: &'static str, deadline: Instant) -> Submission<&'static str>
         tenant: RowId(call.as_bytes()[0].into()),
         rows,
         knows_rows: true,
+        may_pipeline: true,
         cost,
         deadline,
     }
@@ -150,6 +164,49 @@ fn the_delay_after_a_turn_with_other_writers_holds_back_no_other_class() {
             (Arrive("b1:Y"), "Plain b1"),
             (Arrive("a6:X"), ""),
             (Millis(3), "Contended a5 a6"),
+        ],
+    );
+}
+
+#[test]
+fn a_large_batch_gets_a_successor_if_the_other_callers_are_back_early() {
+    play(
+        Limits { queue_size: 1000, round_size: 1000, ..LIMITS },
+        &[
+            (Rush("a1:X", 50), "Plain a1x50"),
+            (Rush("a2:X", 50), ""),
+            (Millis(4), ""),
+            (Finish("a1", &[DONE; 50]), "Plain a2x50"),
+            (Rush("a3:X", 44), ""),
+            (Rush("a3:X", 6), "Successor a3x50"),
+            (Rush("a4:X", 50), ""),
+            (Millis(4), ""),
+            // The successor of a successor.
+            (Finish("a2", &[DONE; 50]), ""),
+            (Rush("a5:X", 50), "Successor a4x100"),
+            (Finish("a3", &[DONE; 50]), ""),
+            (Millis(3), ""),
+            (Rush("a6:X", 100), ""),
+            (Finish("a4", &[DONE; 100]), "Plain a6x100"),
+        ],
+    );
+}
+
+#[test]
+fn the_calls_of_a_successor_go_again_after_those_of_its_predecessor() {
+    play(
+        Limits { queue_size: 1000, round_size: 50, ..LIMITS },
+        &[
+            (Arrive("a1:X"), "Plain a1"),
+            (Rush("a2:X", 50), ""),
+            (Rush("a3:X", 50), ""),
+            (Millis(100), ""),
+            (Finish("a1", &[DONE]), ""),
+            (Millis(3), "Plain a2x50, Successor a3x50"),
+            (Finish("a2", &[FAILED; 50]), ""),
+            (Finish("a3", &[Outcome::Postponed; 50]), ""),
+            (Millis(20), "Plain a2x50"),
+            (Finish("a2", &[DONE; 50]), "Plain a3x50"),
         ],
     );
 }

@@ -1,8 +1,5 @@
 //! Own tables under row locks, snapshots and a network, which SQLite does not have.
 
-#[path = "../../support/proxy.rs"]
-mod proxy;
-
 use std::sync::Barrier;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
@@ -15,9 +12,9 @@ use stockroom::{Error, Repository};
 
 use crate::conformance::own_tables::{Ticket, Venue, row, sell};
 use crate::conformance::shop::{HOUR, race, refused};
+use crate::support::proxy::{Harm, Moment, Proxy};
 use crate::support::without_hanging;
 use crate::{BACKEND, Conn};
-use proxy::{Harm, Moment, Proxy};
 
 fn repeatable_read() -> &'static str {
     match BACKEND.is_mysql() {

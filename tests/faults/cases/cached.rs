@@ -3,8 +3,8 @@
 use stockroom::{Change, Error};
 
 use super::{SERVERS, Shop, insist, with_deadline};
-use crate::proxy::Harm;
 use crate::run::wait_for;
+use crate::support::proxy::Harm;
 
 /// More connections are lost than the cache has threads.
 #[test]

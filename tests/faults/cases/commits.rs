@@ -10,8 +10,8 @@ use super::seats::{CREATE_SEATS, Seat};
 use super::{SERVERS, Shop, insist, on_each_server, with_deadline};
 use crate::client::rows;
 use crate::history::Row;
-use crate::proxy::{Harm, Moment};
 use crate::support::Backend;
+use crate::support::proxy::{Harm, Moment};
 use crate::with_connection_type;
 
 const MOMENTS: [Moment; 3] = [Moment::BeforeCommit, Moment::DuringCommit, Moment::AfterCommit];

@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use stockroom::{Builder, InventoryRepository};
 
-use crate::proxy::Proxy;
+use crate::support::proxy::Proxy;
 use crate::support::{Backend, Scratch};
 
 /// The servers of the conformance suite, for the cases that need only a proxy.

@@ -9,9 +9,9 @@ use futures_lite::future::block_on;
 use stockroom::{Error, InventoryRepository};
 
 use super::{SERVERS, Shop, insist, with_deadline};
-use crate::proxy::{Harm, Moment};
 use crate::run::wait_for;
 use crate::servers::Servers;
+use crate::support::proxy::{Harm, Moment};
 use crate::with_connection_type;
 
 const THREADS: usize = 16;

@@ -9,9 +9,9 @@ use diesel::connection::SimpleConnection;
 use stockroom::{Error, InventoryRepository, Result};
 
 use super::{Shop, insist, with_deadline};
-use crate::proxy::Harm;
 use crate::support::Backend;
 use crate::support::obstacles::{Sessions, until};
+use crate::support::proxy::Harm;
 use crate::with_connection_type;
 
 /// Runs a transaction that calls `pause`, and then uses its connection.

@@ -3,8 +3,8 @@
 use futures_lite::future::block_on;
 
 use super::{Shop, with_deadline};
-use crate::proxy::{Harm, Moment};
 use crate::support::Backend;
+use crate::support::proxy::{Harm, Moment};
 
 /// It has one connection, on which the item has sold before.
 fn warm_shop(backend: Backend) -> Shop {

@@ -11,8 +11,8 @@ use stockroom::{Error, InventoryRepository, Result};
 
 use super::seats::{CREATE_SEATS, Seat};
 use super::{on_each_server, with_deadline};
-use crate::proxy::{Harm, Proxy};
 use crate::servers::Servers;
+use crate::support::proxy::{Harm, Proxy};
 use crate::support::{Scratch, without_hanging};
 
 fn pool_of_one(url: &str) -> Pool<ConnectionManager<MysqlConnection>> {

@@ -16,12 +16,11 @@ pub type Moment = (TenantItem, i64);
 /// The baselines of those of `moments` that have a row. No item may be there twice.
 ///
 /// It takes no lock, since later movements do not change a final baseline. It reads only the
-/// entries after each time.
+/// entries after each time, and also gives those runs of which it has not found every entry.
 pub(super) async fn read(
     session: &mut dyn Session,
     moments: &[Moment],
-    may_be_stale: bool,
-) -> Result<Vec<(Moment, Baseline)>, Fault> {
+) -> Result<(Vec<(Moment, Baseline)>, Vec<Run>), Fault> {
     let (dialect, mut found, mut moved) = (session.dialect(), HashMap::default(), Vec::new());
     let rows = moments.iter().enumerate().map(|(place, (name, micros))| {
         let ([tenant, sku, location], at) =
@@ -68,21 +67,20 @@ pub(super) async fn read(
         session.query(&select.uncached_on_mysql(), &mut add).await?;
     }
 
-    for run in moved.iter().filter(|_| may_be_stale) {
-        runs::check_visible(session, *run).await?;
-    }
-
     // A correction records a change that was made at a time unknown, so it is no movement either.
     let columns = format!(
-        "l.item_id, {}, MAX(CASE
+        "l.item_id, COUNT(*), {}, MAX(CASE
              WHEN l.kind NOT IN ('create', 'stocktake', 'delete') OR l.kind = 'stocktake' AND l.stock_change = 0 THEN 0
              ELSE COALESCE(NULLIF(l.counted_micros, 0), {}) END)",
         dialect.sum("CASE WHEN l.kind IN ('create', 'stocktake', 'delete', 'correction') THEN 0 ELSE l.stock_change END"),
         i64::MAX
     );
+    let mut counts = HashMap::default();
     for runs in batch::batches(dialect, &moved) {
         let mut subtract = |row: &mut dyn Row| {
-            if let Some(((_, micros), baseline)) = found.get_mut(&row.int()?) {
+            let id = row.int()?;
+            counts.insert(id, row.int()?);
+            if let Some(((_, micros), baseline)) = found.get_mut(&id) {
                 baseline.read.stock = baseline.read.stock.saturating_sub(row.int()?);
                 baseline.is_superseded = row.int()? > *micros;
             }
@@ -111,5 +109,6 @@ pub(super) async fn read(
     lookup
         .run(session, &Vec::from_iter(moved.iter().map(|run| [run.item_id.into()])), &mut check)
         .await?;
-    Ok(found.into_values().map(|(moment, baseline)| (moment.clone(), baseline)).collect())
+    moved.retain(|run| counts.get(&run.item_id) != Some(&(run.last - run.first + 1)));
+    Ok((found.into_values().map(|(moment, baseline)| (moment.clone(), baseline)).collect(), moved))
 }

@@ -14,9 +14,6 @@ use crate::{Listing, Page};
 /// the bounds must be parameters: MySQL would visit every hold, and memory could not help.
 const SHORT_HISTORY: i64 = 256;
 
-/// From this many items on, it pays to spend a round trip on those that are remembered.
-pub(super) const MANY_ITEMS: usize = 256;
-
 /// A sum of lapsed units that is worth remembering.
 const MANY_LAPSES: i64 = 256;
 
@@ -32,14 +29,15 @@ fn sum(dialect: Dialect, [id, since, until]: [&str; 3], lock: Lock) -> String {
     )
 }
 
+/// The unsettled lapses of the item `i`, or NULL if it may have many holds.
+pub(super) fn if_few(dialect: Dialect) -> String {
+    let sum = sum(dialect, ["i.id", "i.lapsed_through", dialect.statement_time()], Lock::None);
+    format!("CASE WHEN i.reserved = 0 THEN 0 WHEN i.version <= {SHORT_HISTORY} THEN {sum} END")
+}
+
 /// The columns that [`read_counted`] expects.
 fn counted_columns(dialect: Dialect) -> String {
-    let now = dialect.statement_time();
-    let sum = sum(dialect, ["i.id", "i.lapsed_through", now], Lock::None);
-    format!(
-        "{NAME}, {STATE}, {now},
-         CASE WHEN i.reserved = 0 THEN 0 WHEN i.version <= {SHORT_HISTORY} THEN {sum} END"
-    )
+    format!("{NAME}, {STATE}, {}, {}", dialect.statement_time(), if_few(dialect))
 }
 
 fn read_counted(row: &mut dyn Row) -> QueryResult<(Found, Option<i64>)> {
@@ -66,52 +64,6 @@ pub async fn items(
     let wanted: Vec<_> = names.iter().map(items::name_values).collect();
     let rows = lookup.collect(session, &wanted, read_counted).await?;
     count_the_rest(session, rows, memory).await
-}
-
-/// The same, but a remembered row is only compared, at a third of the cost. That serves the many
-/// sold seats before the first free one.
-pub(super) async fn items_anew(
-    session: &mut dyn Session,
-    names: &[TenantItem],
-    memory: &Memory,
-) -> Result<Vec<Found>, Fault> {
-    let recall = |name| Some((name, memory.states.peek(name).filter(|it| it.lapsed == 0)?));
-    let known: Vec<_> =
-        names.iter().filter(|_| names.len() >= MANY_ITEMS).filter_map(recall).collect();
-    let row = |(place, (_, it)): (usize, &(_, ItemState))| {
-        [place as i64, it.id, it.version, it.stock, it.reserved, it.backorder_limit]
-            .map(Value::from)
-    };
-    let (rows, mut is_same) =
-        (Vec::from_iter(known.iter().enumerate().map(row)), vec![false; known.len()]);
-    let dialect = session.dialect();
-    let lapsed = sum(dialect, ["i.id", "i.lapsed_through", dialect.statement_time()], Lock::None);
-    for rows in batch::batches(dialect, &rows) {
-        let mut select = batch::table(
-            dialect,
-            "k",
-            &["place", "id", "version", "stock", "reserved", "backorder_limit"],
-            rows,
-        );
-        select.sql = format!(
-            "SELECT k.place FROM {} {}
-             WHERE i.version = k.version AND i.stock = k.stock AND i.reserved = k.reserved
-                 AND i.backorder_limit = k.backorder_limit
-                 AND CASE WHEN i.reserved = 0 THEN 0 WHEN i.version <= {SHORT_HISTORY} THEN {lapsed} END = 0",
-            select.sql,
-            items::join(dialect, "k.id")
-        );
-        session
-            .query(&select.uncached_on_mysql(), &mut |row| {
-                row.int().map(|place| is_same[place as usize] = true)
-            })
-            .await?;
-    }
-    let same = known.into_iter().zip(is_same).filter(|(_, is_same)| *is_same);
-    let mut found: Vec<_> = same.map(|((name, state), _)| (name.clone(), state)).collect();
-    let others = super::view::without(names, &mut found);
-    found.extend(items(session, &others, memory).await?);
-    Ok(found)
 }
 
 /// The rows of the SKUs of `names` at all locations, tombstones included. No SKU may be there twice.

@@ -25,6 +25,7 @@ pub mod probe;
 pub mod prune;
 pub mod purge;
 mod returns;
+mod sold_out;
 mod uncommitted;
 mod view;
 

@@ -10,6 +10,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use super::baselines::{self, Moment};
+use super::feed::runs;
 use super::holds::{self, Holds};
 use super::items::{self, Found};
 use super::returns::{self, OrderLine};
@@ -29,6 +30,16 @@ impl View<'_> {
     /// PostgreSQL needs none of this, as it refuses to lock a row that is newer than the snapshot.
     pub(super) fn may_be_stale(&self) -> bool {
         self.scope == Some(Scope::Savepoint) && self.session.dialect() == Dialect::Mysql
+    }
+
+    /// Whether a read without a lock sees all that is committed.
+    pub(super) async fn sees_latest(&mut self) -> Result<bool, Fault> {
+        Ok(match (self.scope, self.session.dialect()) {
+            (Some(Scope::Savepoint), Dialect::Postgres) => {
+                !probe::keeps_snapshot(self.session).await?
+            }
+            _ => !self.may_be_stale(),
+        })
     }
 
     /// Runs `read` on a second connection. Gives `None` if that cannot be done.
@@ -93,11 +104,7 @@ impl View<'_> {
     ) -> Result<Vec<Found>, Fault> {
         let memory = self.memory;
         let mut rows = read_unlocked(self.session, names, skus, memory).await?;
-        let is_hosts_postgres =
-            self.scope == Some(Scope::Savepoint) && self.session.dialect() == Dialect::Postgres;
-        if !(self.may_be_stale()
-            || is_hosts_postgres && probe::keeps_snapshot(self.session).await?)
-        {
+        if self.sees_latest().await? {
             return Ok(rows);
         }
         match self
@@ -124,16 +131,18 @@ impl View<'_> {
         &mut self,
         moments: &[Moment],
     ) -> Result<Vec<(Moment, Baseline)>, Fault> {
-        let may_be_stale = self.may_be_stale();
-        let mut found = baselines::read(self.session, moments, may_be_stale).await?;
-        if may_be_stale && !moments.is_empty() {
+        let (mut found, incomplete) = baselines::read(self.session, moments).await?;
+        if self.may_be_stale() && !moments.is_empty() {
+            for run in incomplete {
+                runs::check_visible(self.session, run).await?;
+            }
             found.extend(
                 self.committed(moments.to_vec(), |it, moments| {
-                    Box::pin(baselines::read(it, moments, false))
+                    Box::pin(baselines::read(it, moments))
                 })
                 .await
                 .into_iter()
-                .flatten(),
+                .flat_map(|(committed, _)| committed),
             );
             found.sort_by_key(|(_, it)| (it.read.id, it.read.version));
         }
@@ -289,7 +298,7 @@ async fn read_unlocked(
     skus: &[TenantItem],
     memory: &Memory,
 ) -> Result<Vec<Found>, Fault> {
-    let mut rows = lapses::items_anew(session, names, memory).await?;
+    let mut rows = lapses::items(session, names, memory).await?;
     rows.extend(lapses::at_all_locations(session, skus, memory).await?);
     Ok(rows)
 }

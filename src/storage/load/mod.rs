@@ -4,13 +4,15 @@
 //! must agree with their items' versions. Keys and returns come after the items: read before them,
 //! the key of the order that took the last unit could be missed, and its repeat told "sold out".
 
-use foldhash::{HashMap, HashSet};
+mod previews;
+
+use foldhash::HashSet;
 
 use super::baselines::Moment;
 use super::holds::Holds;
 use super::items::{self, Found};
 use super::view::without;
-use super::{Memory, Uncommitted, View, audit, lapses, ledger, probe};
+use super::{Uncommitted, View, audit, lapses, ledger, probe};
 use crate::HoldState;
 use crate::db::{Dialect, Fault, FaultKind, Lock, RowId, Scope};
 use crate::rules::{Facts, HoldNeed, HoldRecord, Missing, Needs, TenantItem, TenantKey};
@@ -87,9 +89,7 @@ impl<'l> Loader<'l> {
         loader.note_absences();
         loader.guess_sales().await?;
         loader.load().await?;
-        let skus = needs.iter().filter(|needs| needs.all_locations).flat_map(|needs| needs.items());
-        let candidates = likely_candidates(needs, loader.view.memory, loader.uncommitted.as_ref());
-        loader.preview(&distinct(candidates.into_iter()), &distinct(skus)).await?;
+        loader.preview_likely_rows().await?;
         Ok(loader)
     }
 
@@ -124,53 +124,6 @@ impl<'l> Loader<'l> {
             let facts = Facts { keys: self.view.keys(&sales).await?, ..Facts::default() };
             self.further.extend(self.needs.iter().flat_map(|needs| sold_rows(*needs, &facts)));
         }
-        Ok(())
-    }
-
-    /// Gets past the locked candidates that follow `locked`, and locks only the first free one.
-    /// Choosing would find them one at a time.
-    async fn skip_locked_after(&mut self, locked: &TenantItem) -> Result<(), Fault> {
-        let facts = &mut self.facts;
-        let Some(needs) = self.needs.iter().find(|it| it.candidates().any(|name| name == *locked))
-        else {
-            return Ok(());
-        };
-        let following = needs.candidates().skip_while(|name| name != locked);
-        let previewed =
-            following.map_while(|name| Some((facts.previews.get(&name)?.as_ref(), name)));
-        let (ids, mut names): (Vec<_>, Vec<_>) = previewed
-            .filter_map(|(row, name)| {
-                Some((row.filter(|it| !it.deleted && it.available() > 0)?.id, name))
-            })
-            .unzip();
-        names.truncate(items::first_free(self.view.session, &ids).await?);
-        facts.locked.extend(names.iter().cloned());
-        self.skipped.extend(names);
-        Ok(())
-    }
-
-    async fn preview(&mut self, names: &[TenantItem], skus: &[TenantItem]) -> Result<(), Fault> {
-        if names.is_empty() && skus.is_empty() {
-            return Ok(());
-        }
-        let (rows, facts) = (self.view.preview(names, skus).await?, &mut self.facts);
-        self.view.memory.recipes.learn(&rows);
-        facts.now = rows.iter().map(|(_, row)| row.read_at).fold(facts.now, Ord::max);
-        if names.len() >= lapses::MANY_ITEMS && self.view.scope != Some(Scope::Savepoint) {
-            let states = &self.view.memory.states;
-            let is_new =
-                |(name, row): &&Found| states.peek(name).is_none_or(|it| it.version < row.version);
-            rows.iter()
-                .filter(is_new)
-                .for_each(|(name, row)| states.insert(name.clone(), row.clone()));
-        }
-        facts.previews.extend(names.iter().map(|name| (name.clone(), None)));
-        facts.previews.extend(rows.into_iter().map(|(name, row)| (name, Some(row))));
-        if let Some(uncommitted) = &self.uncommitted {
-            let newer = uncommitted.newer(names, |name| facts.previews.get(name)?.as_ref())?;
-            facts.previews.extend(newer.into_iter().map(|(name, row)| (name, Some(row))));
-        }
-        self.has_old_keys = self.plan.keys;
         Ok(())
     }
 
@@ -343,34 +296,6 @@ fn distinct<T: Ord>(values: impl Iterator<Item = T>) -> Vec<T> {
     values.sort_unstable();
     values.dedup();
     values
-}
-
-/// The candidates that were sold out when last seen, and as many more as their buyers want. The
-/// rules would ask for them in several reads, and for too many.
-fn likely_candidates(
-    needs: &[Needs],
-    memory: &Memory,
-    uncommitted: Option<&Uncommitted>,
-) -> Vec<TenantItem> {
-    let mut lists = HashMap::default();
-    for (list, needs) in needs.iter().filter_map(|needs| Some((needs.list()?, *needs))) {
-        lists.entry(list).or_insert((needs, 0)).1 += needs.cost(0);
-    }
-    let state = |name: &_| {
-        uncommitted.and_then(|it| it.state(name).cloned()).or_else(|| memory.states.peek(name))
-    };
-    let is_sold = |name: &_| state(name).is_some_and(|it| it.available() == 0);
-    let mut names = Vec::new();
-    for (needs, mut wanted) in lists.into_values() {
-        if needs.candidates().next().is_some_and(|first| is_sold(&first)) {
-            names.extend(needs.candidates().take_while(|name| {
-                let has_room = wanted > 0;
-                wanted -= usize::from(has_room && !is_sold(name));
-                has_room
-            }));
-        }
-    }
-    names
 }
 
 /// Pruning changes no version, so a hold that has ended may go until we have locked its rows.

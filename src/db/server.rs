@@ -61,11 +61,12 @@ impl Server {
             }
             // With a write-ahead log, reads do not wait for the writer. Each commit is still
             // synced. SQLite's own pauses grow until a waiting process starves, so ours take over
-            // early.
+            // early. A bulk insert journals each page that it changes, by default in a file.
             Dialect::Sqlite => {
                 let sql = "PRAGMA busy_timeout = 10; PRAGMA journal_mode = WAL; \
                     PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON; \
-                    PRAGMA cache_size = -32768; PRAGMA wal_autocheckpoint = 16384";
+                    PRAGMA cache_size = -32768; PRAGMA wal_autocheckpoint = 16384; \
+                    PRAGMA temp_store = MEMORY";
                 session.script(sql).await
             }
         }

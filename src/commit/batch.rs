@@ -9,7 +9,7 @@ use foldhash::HashMap;
 
 use super::Context;
 use super::call::Call;
-use super::pipeline::Neighbours;
+use super::pipeline::Links;
 use super::recovery::{Failure, Next, Stage, Strategy, next_step};
 use super::round::{Decided, Round};
 use super::scheduler::{Batch, BatchResult, Class, MAX_COST, Outcome};
@@ -43,7 +43,7 @@ pub fn may_skip_locks(pool: &Pool) -> bool {
 pub fn run(
     context: &Context,
     batch: &Batch<Arc<Call>>,
-    neighbours: Neighbours,
+    links: Links,
 ) -> (BatchResult, Vec<Option<Result<Answer>>>) {
     let calls = batch.calls.len();
     let result = BatchResult {
@@ -52,14 +52,7 @@ pub fn run(
         shared_rows: Vec::new(),
     };
     let answers = std::iter::repeat_with(|| None).take(calls).collect();
-    let mut run = BatchRun {
-        context,
-        batch,
-        neighbours,
-        result,
-        answers,
-        expects_duplicates: batch.class == Class::Alone,
-    };
+    let mut run = BatchRun { context, batch, links, result, answers };
     let everybody: Vec<_> = (0..calls).collect();
     if catch_unwind(AssertUnwindSafe(|| run.start(&everybody))).is_err() {
         let fault = Fault::new(FaultKind::Other, "the round panicked");
@@ -74,10 +67,9 @@ struct BatchRun<'b> {
     context: &'b Context,
     batch: &'b Batch<Arc<Call>>,
     /// The first round takes them.
-    neighbours: Neighbours,
+    links: Links,
     result: BatchResult,
     answers: Vec<Option<Result<Answer>>>,
-    expects_duplicates: bool,
 }
 
 impl<'b> BatchRun<'b> {
@@ -137,8 +129,8 @@ impl<'b> BatchRun<'b> {
         } else {
             Use::SlowRound
         };
-        let mut neighbours = std::mem::take(&mut self.neighbours);
-        let is_successor = neighbours.predecessor.is_some();
+        let mut links = std::mem::take(&mut self.links);
+        let is_successor = links.predecessor.is_some();
         let lease =
             database.pool.get(purpose, Instant::now() + connection_wait(&database.settings));
         let mut lease = lease.map_err(|fault| {
@@ -152,7 +144,7 @@ impl<'b> BatchRun<'b> {
         let first = strategy.read;
         let outcome = loop {
             let round = Round::new(self.context, &mut lease, &calls, &mut strategy);
-            let mut failure = match block_on(round.between(std::mem::take(&mut neighbours)).run()) {
+            let mut failure = match block_on(round.linked(std::mem::take(&mut links)).run()) {
                 Ok(decided) => break Ok(decided),
                 Err(failure) => failure,
             };
@@ -170,7 +162,6 @@ impl<'b> BatchRun<'b> {
             }
         };
         drop(lease);
-        self.expects_duplicates = strategy.expects_duplicates;
         let mut fast_paths = self.context.fast_paths.lock();
         if first.locking == Locking::None {
             fast_paths.skip_locks.record(strategy.read.locking == Locking::None);
@@ -212,7 +203,8 @@ impl<'b> BatchRun<'b> {
         let needs_keys = |call: &&Call| call.command.needs().scans_ledger() || call.is_in_doubt();
         let keys = !fast_paths.skip_key_read.is_due() || calls.iter().any(needs_keys);
         Strategy {
-            expects_duplicates: self.expects_duplicates,
+            expects_duplicates: self.batch.is_retry
+                && self.batch.calls.iter().any(|call| call.has_failed()),
             expects_bad_rows: !fast_paths.skip_savepoint.is_due(),
             expects_no_writes: keys && fast_paths.wrote_nothing,
             ..Strategy::new(locking, keys, wait)
@@ -262,10 +254,14 @@ impl<'b> BatchRun<'b> {
     /// Splits a group that has failed, so that each caller gets its own error.
     ///
     /// That takes more attempts than there are calls if the fault is everybody's, as a full disk
-    /// is. So a sample is tried first, unless the fault is plainly about some values.
+    /// is. So a sample is tried first, unless the fault is plainly about some values, or a batch
+    /// writer has ended the transaction.
     fn isolate(&mut self, group: &[usize], next: Next, failure: &Failure) {
         let mut rest = group.to_vec();
-        if group.len() > PARTS && !failure.fault.is_about_data() {
+        if group.len() > PARTS
+            && !failure.fault.is_about_data()
+            && !failure.fault.is_missing_savepoint()
+        {
             let (mut alike, text) = (Vec::new(), failure.fault.cause.to_string());
             for index in self.sample(group) {
                 rest.retain(|other| *other != index);

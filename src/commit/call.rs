@@ -135,6 +135,11 @@ impl Call {
         self.state.lock().awaited = Some(Box::new(row));
     }
 
+    /// Whether an attempt at it has failed.
+    pub fn has_failed(&self) -> bool {
+        self.state.lock().last_fault.is_some()
+    }
+
     pub fn requeues(&self) -> u32 {
         self.state.lock().requeues
     }

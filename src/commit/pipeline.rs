@@ -13,28 +13,28 @@ use crate::storage::Uncommitted;
 /// How long a successor waits. It may have calls that do not need its predecessor's rows.
 const LONGEST_WAIT: Duration = Duration::from_millis(20);
 
-/// A round's neighbours in the pipeline. Only its first attempt has any.
+/// A round's channels to the rounds before and after it. Only its first attempt has any.
 #[derive(Debug, Default)]
-pub struct Neighbours {
-    pub predecessor: Option<Predecessor>,
-    pub successor: Option<Successor>,
+pub struct Links {
+    pub predecessor: Option<FromPredecessor>,
+    pub successor: Option<ToSuccessor>,
 }
 
-/// Links two rounds. The earlier one gets the `Successor`.
-pub fn link() -> (Successor, Predecessor) {
+/// The two ends of the channel between a round and its successor.
+pub fn link() -> (ToSuccessor, FromPredecessor) {
     let ((send_states, states), (send_commit, commit)) = (oneshot::channel(), oneshot::channel());
-    let successor = Successor { states: Some(send_states), commit: send_commit };
-    (successor, Predecessor { states, commit })
+    let successor = ToSuccessor { states: Some(send_states), commit: send_commit };
+    (successor, FromPredecessor { states, commit })
 }
 
 /// Dropping it tells the successor to give up. There may never be one.
 #[derive(Debug)]
-pub struct Successor {
+pub struct ToSuccessor {
     states: Option<oneshot::Sender<Uncommitted>>,
     commit: oneshot::Sender<()>,
 }
 
-impl Successor {
+impl ToSuccessor {
     /// Call this once new items have their ids.
     pub fn send_states(&mut self, changes: &Changes) {
         if let Some(sender) = self.states.take() {
@@ -49,12 +49,12 @@ impl Successor {
 
 /// Its methods block, which only a worker may.
 #[derive(Debug)]
-pub struct Predecessor {
+pub struct FromPredecessor {
     states: oneshot::Receiver<Uncommitted>,
     commit: oneshot::Receiver<()>,
 }
 
-impl Predecessor {
+impl FromPredecessor {
     pub fn wait_for_states(&self) -> Result<Uncommitted, Fault> {
         wait(&self.states)
     }

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use super::call::{Call, Reply};
-use super::pipeline::{self, Neighbours, Predecessor};
+use super::pipeline::{self, FromPredecessor, Links};
 use super::scheduler::{Batch, Limits, Outcome, Scheduler, TICK};
 use super::submissions::Submissions;
 use super::{Context, HostRow, batch, host_rows};
@@ -40,8 +40,8 @@ pub struct Shared {
 
 struct State {
     scheduler: Scheduler<Arc<Call>>,
-    /// For the successor of the last batch that may have one.
-    predecessor: Option<Predecessor>,
+    /// The next successor's end of the channel to its predecessor.
+    open_link: Option<FromPredecessor>,
     is_closed: bool,
     timer_sleeps: bool,
     workers: usize,
@@ -55,14 +55,14 @@ struct State {
 }
 
 impl State {
-    fn link(&mut self, batch: &Batch<Arc<Call>>) -> Neighbours {
-        let predecessor = self.predecessor.take_if(|_| batch.is_successor);
+    fn link(&mut self, batch: &Batch<Arc<Call>>) -> Links {
+        let predecessor = self.open_link.take_if(|_| batch.is_successor);
         let successor = batch.may_have_successor.then(|| {
-            let (successor, this) = pipeline::link();
-            self.predecessor = Some(this);
-            successor
+            let (sender, receiver) = pipeline::link();
+            self.open_link = Some(receiver);
+            sender
         });
-        Neighbours { predecessor, successor }
+        Links { predecessor, successor }
     }
 }
 
@@ -71,7 +71,7 @@ impl Queue {
         context.database.pool.reserve_for_rounds();
         let state = State {
             scheduler: Scheduler::new(limits(&context.database)),
-            predecessor: None,
+            open_link: None,
             is_closed: false,
             timer_sleeps: false,
             workers: 0,
@@ -204,8 +204,8 @@ impl Shared {
 
     fn work(self: &Arc<Self>) {
         let mut linger = false;
-        while let Some((batch, neighbours)) = self.next_batch(linger) {
-            let (result, answers) = batch::run(&self.context, &batch, neighbours);
+        while let Some((batch, links)) = self.next_batch(linger) {
+            let (result, answers) = batch::run(&self.context, &batch, links);
             if result.outcomes.iter().any(|outcome| *outcome != Outcome::Answered) {
                 // A pause may be shorter than a tick.
                 self.wake_timer.notify_one();
@@ -223,7 +223,7 @@ impl Shared {
         }
     }
 
-    fn next_batch(self: &Arc<Self>, linger: bool) -> Option<(Batch<Arc<Call>>, Neighbours)> {
+    fn next_batch(self: &Arc<Self>, linger: bool) -> Option<(Batch<Arc<Call>>, Links)> {
         let mut state = self.state.lock();
         let mut lingers_until = linger.then(|| Instant::now() + LINGER);
         loop {
@@ -233,10 +233,10 @@ impl Shared {
                 state.lingering = false;
             }
             if let Some(batch) = batch {
-                let neighbours = state.link(&batch);
+                let links = state.link(&batch);
                 state.busy += 1;
                 self.dispatch(state);
-                return Some((batch, neighbours));
+                return Some((batch, links));
             }
             if lingers_until.is_some() {
                 MutexGuard::unlocked(&mut state, thread::yield_now);

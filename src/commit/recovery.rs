@@ -17,7 +17,7 @@ const SUSPECT_DEADLOCKS_AFTER: u32 = 8;
 pub struct Strategy {
     pub read: ReadPlan,
     pub wait: Wait,
-    /// Whether a write is known to have waited for somebody's uncommitted key or item.
+    /// Whether the calls have failed before, perhaps by waiting for somebody's uncommitted key or item.
     pub expects_duplicates: bool,
     /// Whether some of the host's rows are likely to fail.
     pub expects_bad_rows: bool,
@@ -116,9 +116,9 @@ pub fn next_step(
         (kind, _) if is_hosts => Next::Fail(kind),
         (NoSchema, _) => Next::Fail(NoSchema),
         (Duplicate | Other, _) => Next::Isolate { may_pass: false },
-        // The rows were ours, so somebody's uncommitted key is in the way of one of the calls.
-        (LockTimeout, Stage::Write) if has_row_locks => {
-            strategy.expects_duplicates = true;
+        // The rows were ours, so somebody's uncommitted key is in the way of one of the calls. The
+        // first time, it may be the entries of a successor, which is about to give way.
+        (LockTimeout, Stage::Write) if has_row_locks && strategy.expects_duplicates => {
             Next::Isolate { may_pass: true }
         }
         (LockTimeout, _) | (Disconnected, Stage::Read | Stage::Withdrawn) => Next::Pause,
@@ -155,7 +155,8 @@ mod tests {
             (Restart, Write, Own, Free, 0, 7, passing),
             (LockTimeout, Write, Own, None, 0, 0, Retry),
             (LockTimeout, Read, Own, Free, 0, 2, Pause),
-            (LockTimeout, Write, Own, Free, 0, 0, passing),
+            (LockTimeout, Write, Own, Free, 0, 0, Pause),
+            (LockTimeout, Write, Own, Free, 0, 1, passing),
             (LockTimeout, Read, Savepoint, Free, 0, 0, Fail(LockTimeout)),
             (Disconnected, Read, Own, Free, 0, 2, Pause),
             (InDoubt, Write, Own, None, 0, 0, Pause),
@@ -165,6 +166,7 @@ mod tests {
         ] {
             let failure = Failure { fault: Fault::new(kind, "the cause"), stage, scope };
             let mut strategy = Strategy { attempts, ..Strategy::new(locking, false, Wait::NONE) };
+            strategy.expects_duplicates = pauses > 0;
             let before = strategy.read;
             let next = next_step(&failure, &mut strategy, pauses, true);
             assert_eq!(next, expected, "{failure:?} with {before:?} after {pauses} pauses");

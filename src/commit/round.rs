@@ -9,7 +9,7 @@ use foldhash::HashMap;
 use super::Context;
 use super::call::{Call, SentCommit};
 use super::host_rows::{self, Applied, Written};
-use super::pipeline::{Neighbours, Predecessor};
+use super::pipeline::{FromPredecessor, Links};
 use super::recovery::{Failure, Stage, Strategy};
 use crate::db::{Fault, FaultKind, Guard, RowId, Scope, Session};
 use crate::rules::{self, Changes, Facts, ItemChange, TenantItem, Verdict};
@@ -62,7 +62,7 @@ pub struct Round<'r> {
     calls: &'r [&'r Call],
     /// The round turns on the reading of keys if it finds that it needs them.
     strategy: &'r mut Strategy,
-    neighbours: Neighbours,
+    links: Links,
     /// `None` until a transaction has begun.
     scope: Option<Scope>,
     stage: Stage,
@@ -77,12 +77,12 @@ impl<'r> Round<'r> {
         calls: &'r [&'r Call],
         strategy: &'r mut Strategy,
     ) -> Self {
-        let (neighbours, stage) = (Neighbours::default(), Stage::Read);
-        Self { context, session, calls, strategy, neighbours, scope: None, stage, sent: None }
+        let (links, stage) = (Links::default(), Stage::Read);
+        Self { context, session, calls, strategy, links, scope: None, stage, sent: None }
     }
 
-    pub fn between(self, neighbours: Neighbours) -> Self {
-        Self { neighbours, ..self }
+    pub fn linked(self, links: Links) -> Self {
+        Self { links, ..self }
     }
 
     pub async fn run(mut self) -> Result<Decided, Failure> {
@@ -95,7 +95,7 @@ impl<'r> Round<'r> {
             }
             Failure { fault, stage: self.stage, scope }
         })?;
-        if let Some(successor) = self.neighbours.successor.take() {
+        if let Some(successor) = self.links.successor.take() {
             successor.send_commit();
         }
         if self.sent.is_some() {
@@ -120,7 +120,7 @@ impl<'r> Round<'r> {
         let mut unguarded = None;
         let has_host_rows = self.calls.iter().any(|call| !call.host_rows.is_empty());
         if self.strategy.read.locking == Locking::None
-            && self.neighbours.predecessor.is_none()
+            && self.links.predecessor.is_none()
             && (!self.strategy.read.keys || self.strategy.expects_no_writes)
             && self.session.dialect().writes_in_one_statement()
             && (!has_host_rows || self.strategy.expects_no_writes)
@@ -140,7 +140,8 @@ impl<'r> Round<'r> {
         }
 
         if self.session.in_transaction()? {
-            self.scope = Some(Scope::Savepoint);
+            // Its end will be no commit.
+            (self.scope, self.links.successor) = (Some(Scope::Savepoint), None);
         }
         let guard =
             Guard::begin(&self.context.database.pool, self.session, self.strategy.wait).await?;
@@ -149,8 +150,21 @@ impl<'r> Round<'r> {
             Ok(decision) if decision.changes.is_empty() => {
                 guard.roll_back(self.session, Ok(decision)).await
             }
-            outcome => guard.finish(self.session, outcome).await,
+            outcome => {
+                guard.finish(self.session, outcome).await.map_err(|it| self.if_swallowed(it))
+            }
         }
+    }
+
+    /// A batch writer that has ignored an error shows only now. It takes a savepoint to find its row.
+    fn if_swallowed(&mut self, fault: Fault) -> Fault {
+        if !fault.is_failed_transaction()
+            || std::mem::replace(&mut self.strategy.expects_bad_rows, true)
+        {
+            return fault;
+        }
+        self.stage = Stage::Withdrawn;
+        fault.becomes(FaultKind::Conflict)
     }
 
     async fn in_transaction(
@@ -214,13 +228,13 @@ impl<'r> Round<'r> {
         mut mode: WriteMode,
     ) -> Result<(), Fault> {
         storage::insert_items(self.session, changes).await?;
-        if let Some(successor) = &mut self.neighbours.successor {
+        if let Some(successor) = &mut self.links.successor {
             successor.send_states(changes);
         }
-        if let Some(predecessor) = self.neighbours.predecessor.take() {
+        if let Some(predecessor) = self.links.predecessor.take() {
             storage::write_ahead(self.session, changes, attempt).await?;
             predecessor.wait_for_commit()?;
-            mode = WriteMode::Rest;
+            mode = WriteMode::AfterWriteAhead;
         }
         storage::apply(self.session, changes, attempt, mode).await
     }
@@ -257,8 +271,8 @@ impl<'r> Round<'r> {
             Locking::None | Locking::Free => Vec::new(),
             _ => self.calls.iter().filter_map(|call| call.awaited()).collect(),
         };
-        let predecessor = self.neighbours.predecessor.as_ref();
-        let uncommitted = predecessor.map(Predecessor::wait_for_states).transpose()?;
+        let predecessor = self.links.predecessor.as_ref();
+        let uncommitted = predecessor.map(FromPredecessor::wait_for_states).transpose()?;
         let mut loader =
             Loader::start(view, &needs, self.strategy.read, awaited, uncommitted).await?;
         for _ in 0..PASSES {
@@ -271,18 +285,19 @@ impl<'r> Round<'r> {
             self.strategy.rejected.iter().for_each(|(index, _)| live[*index] = None);
             let (verdicts, changes, missing) =
                 rules::decide(&loader.facts, &Vec::from_iter(live.iter().flatten().copied()));
-            if missing.unread.is_empty() && !verdicts.iter().all(Verdict::is_proved_by_commit) {
-                // A refusal or a replay must rest on committed data.
-                if self.neighbours.predecessor.is_some() {
+            if missing.unread.is_empty() {
+                let is_proved = verdicts.iter().all(Verdict::is_proved_by_commit);
+                // Only its own commit shows a successor that its facts were right.
+                if self.links.predecessor.is_some() && (!is_proved || changes.is_empty()) {
                     return Err(Fault::conflict());
                 }
-                if !std::mem::replace(&mut self.strategy.read.keys, true) {
+                if !is_proved && !std::mem::replace(&mut self.strategy.read.keys, true) {
                     return Ok(None);
                 }
             }
             if !loader.add(missing).await? {
                 // Or a later step of an order could overtake one that waits for a row.
-                self.neighbours.successor.take_if(|_| !loader.facts.locked.is_empty());
+                self.links.successor.take_if(|_| !loader.facts.locked.is_empty());
                 let mut verdicts = verdicts.into_iter();
                 let verdicts =
                     live.iter().map(|command| command.and_then(|_| verdicts.next())).collect();

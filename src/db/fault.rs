@@ -128,6 +128,11 @@ impl Fault {
             || self.says("has no column named")
     }
 
+    /// Whether an earlier error has doomed the PostgreSQL transaction.
+    pub fn is_failed_transaction(&self) -> bool {
+        self.sqlstate() == "25P02"
+    }
+
     pub fn is_missing_savepoint(&self) -> bool {
         self.says("no such savepoint")
             || self.says("SAVEPOINT") && ["42000", "25P01"].contains(&self.sqlstate().as_str())

@@ -185,22 +185,22 @@ impl Guard {
         if self.sql.scope == Scope::Savepoint {
             return self.release_savepoint(session).await;
         }
-        // After an error that the host has swallowed, `COMMIT` alone would report success.
+        let is_closure = self.sql.work == Work::Hosts;
+        if is_closure && self.sql.dialect != Dialect::Postgres {
+            let release = format!("RELEASE SAVEPOINT {}", self.sql.name());
+            session.script(&release).await.map_err(blame_closure)?;
+        }
         let commit = match self.sql.dialect {
-            Dialect::Postgres => session.script("SELECT; COMMIT").await,
-            _ => {
-                if self.sql.work == Work::Hosts {
-                    let release = format!("RELEASE SAVEPOINT {}", self.sql.name());
-                    session.script(&release).await.map_err(if_ended)?;
-                }
-                // Galera can end a transaction silently while it prepares a statement.
-                match self.sql.server.is_galera {
-                    true => session.script("COMMIT").await,
-                    false => session.control("COMMIT").await,
-                }
-            }
+            // After an error that the host has swallowed, `COMMIT` alone would report success.
+            Dialect::Postgres => session.script("SELECT; COMMIT"),
+            // Galera can end a transaction silently while it prepares a statement.
+            _ if self.sql.server.is_galera => session.script("COMMIT"),
+            _ => session.control("COMMIT"),
         };
-        commit.map_err(|fault| if_ended(fault.at_commit()))?;
+        commit.await.map_err(|fault| match fault.at_commit() {
+            fault if is_closure => blame_closure(fault),
+            fault => fault,
+        })?;
         session.set_transaction_depth(0);
         // A Galera node may give the news of a conflict with the next statement.
         self.restore_mysql(session).await.map_err(|fault| fault.becomes(FaultKind::InDoubt))
@@ -268,11 +268,11 @@ impl Guard {
     }
 }
 
-/// Explains `fault` if it shows that the host's statements have ended our transaction.
-fn if_ended(fault: Fault) -> Fault {
-    let kind = match fault.sqlstate().as_str() {
-        "25P02" => FaultKind::Other,
-        // They may have committed it.
+/// Explains `fault` if it shows that the closure has ended its transaction.
+fn blame_closure(fault: Fault) -> Fault {
+    let kind = match fault {
+        _ if fault.is_failed_transaction() => FaultKind::Other,
+        // It may have committed.
         _ if fault.is_missing_savepoint() => FaultKind::InDoubt,
         _ => return fault,
     };

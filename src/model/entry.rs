@@ -39,7 +39,8 @@ pub struct Entry {
     pub reason: Option<String>,
     /// Who, in the caller's words.
     pub actor: Option<String>,
-    /// When, by the database's clock.
+    /// When, by the database's clock. Entries of orders that ran at the same moment may be a few
+    /// milliseconds out of order, so sort by `version`.
     pub at: DateTime<Utc>,
 }
 

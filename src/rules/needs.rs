@@ -96,7 +96,8 @@ impl<'c> Needs<'c> {
         self.audit || self.counts.iter().any(|count| matches!(count.basis, Basis::Time(_)))
     }
 
-    /// Whether the items and holds that the round before has changed are all it must know of that.
+    /// Whether it reads nothing that changes but items and holds. Only those are passed from a round
+    /// to its successor.
     pub fn may_pipeline(self) -> bool {
         self.counters_only || self.hold != HoldNeed::No && !self.returns
     }

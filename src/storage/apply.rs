@@ -113,7 +113,7 @@ pub enum WriteMode {
     /// In a transaction that has not.
     Unlocked,
     /// The same, and it has [written ahead](write_ahead) already.
-    Rest,
+    AfterWriteAhead,
     /// In one statement that commits by itself, if they [fit one](fits_one_statement).
     AndCommit,
 }
@@ -149,7 +149,7 @@ pub async fn apply(
 ) -> Result<(), Fault> {
     let dialect = session.dialect();
     let updated: Vec<_> = changes.changed_items().filter(|item| item.seen.is_some()).collect();
-    let lists = (write != WriteMode::Rest).then(|| new_entries::lists(changes));
+    let lists = (write != WriteMode::AfterWriteAhead).then(|| new_entries::lists(changes));
     let entries = lists.iter().flat_map(|it| new_entries::inserts(dialect, changes, it, attempt));
     let (mut inserts, pending) = (Vec::from_iter(entries), Pending::of(changes));
     inserts.extend(pending::inserts(dialect, &pending));
@@ -175,7 +175,7 @@ pub async fn apply(
         }
     }
     kits::write(session, changes).await?;
-    if write != WriteMode::Rest {
+    if write != WriteMode::AfterWriteAhead {
         holds::write(session, changes).await?;
     }
     returns::write(session, changes).await?;
@@ -207,7 +207,7 @@ fn update_and_insert<'a>(
     let locks_first = match write {
         WriteMode::AndCommit => updated.len() > 1,
         // Whoever has one of the rows may be waiting for our entries.
-        WriteMode::Rest => updated.len() <= ONE_STATEMENT_ITEMS,
+        WriteMode::AfterWriteAhead => updated.len() <= ONE_STATEMENT_ITEMS,
         WriteMode::Locked | WriteMode::Unlocked => false,
     };
     // With a `LIMIT` the planner expects one row, and so updates through the index.

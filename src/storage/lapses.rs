@@ -30,14 +30,14 @@ fn sum(dialect: Dialect, [id, since, until]: [&str; 3], lock: Lock) -> String {
 }
 
 /// The unsettled lapses of the item `i`, or NULL if it may have many holds.
-pub(super) fn if_few(dialect: Dialect) -> String {
+pub(super) fn sum_if_short_history(dialect: Dialect) -> String {
     let sum = sum(dialect, ["i.id", "i.lapsed_through", dialect.statement_time()], Lock::None);
     format!("CASE WHEN i.reserved = 0 THEN 0 WHEN i.version <= {SHORT_HISTORY} THEN {sum} END")
 }
 
 /// The columns that [`read_counted`] expects.
 fn counted_columns(dialect: Dialect) -> String {
-    format!("{NAME}, {STATE}, {}, {}", dialect.statement_time(), if_few(dialect))
+    format!("{NAME}, {STATE}, {}, {}", dialect.statement_time(), sum_if_short_history(dialect))
 }
 
 fn read_counted(row: &mut dyn Row) -> QueryResult<(Found, Option<i64>)> {

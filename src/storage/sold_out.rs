@@ -40,10 +40,8 @@ pub(super) async fn unchanged(
         let versions = run.iter().map(|(_, row)| row.version).fold(0, i64::wrapping_add);
         sums.binary_search(&[run[0].1.id, run.len() as i64, versions]).is_ok()
     };
-    let flags = runs.iter().flat_map(|run| std::iter::repeat_n(is_same(run), run.len()));
-    let mut flags = Vec::from_iter(flags).into_iter();
-    let changed = rows.extract_if(.., |_| flags.next() == Some(false)).collect();
-    Ok((rows, changed))
+    let (same, changed): (Vec<_>, Vec<_>) = runs.into_iter().partition(is_same);
+    Ok((same.concat(), changed.concat()))
 }
 
 /// For each range of ids: the first, and the number and the versions of its sold-out rows. Plain
@@ -54,7 +52,7 @@ fn select(dialect: Dialect, bounds: &[Values<'static, 2>]) -> Statement<'static>
     let condition = format!(
         "i.id BETWEEN r.low AND r.high AND NOT i.deleted AND i.stock <= i.reserved
          AND i.backorder_limit = 0 AND {} = 0",
-        lapses::if_few(dialect)
+        lapses::sum_if_short_history(dialect)
     );
     let (runs, join, index) = (&select.sql, dialect.ordered_join(), dialect.force_index("PRIMARY"));
     select.sql = match dialect {

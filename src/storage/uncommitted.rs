@@ -34,12 +34,12 @@ impl Uncommitted {
     }
 
     /// Whether it is what takes the item from one of these versions to the other.
-    pub(super) fn leads(&self, name: &TenantItem, from: i64, to: i64) -> bool {
+    pub(super) fn changes_version(&self, name: &TenantItem, from: i64, to: i64) -> bool {
         self.items.get(name).is_some_and(|(before, after)| (*before, after.version) == (from, to))
     }
 
     /// Its states of those of `names` that were `read` before it has committed.
-    pub(super) fn newer<'r>(
+    pub(super) fn newer_than_read<'r>(
         &self,
         names: &[TenantItem],
         read: impl Fn(&TenantItem) -> Option<&'r ItemState>,

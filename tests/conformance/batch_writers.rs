@@ -454,6 +454,16 @@ fn swallower() -> BatchWriter<bool> {
 }
 
 #[test]
+fn many_rows_whose_fatal_errors_are_swallowed_fail_no_others() {
+    let (sale, swallower) = (Sale::new(), swallower());
+    let is_good = |id: &i64| id % 50 == 0;
+    let orders = (1..=100).map(|id| sale.order(id).with(&swallower, !is_good(&id)));
+    let outcomes = sale.in_one_round(orders);
+    assert!(outcomes[49].is_ok() && outcomes[99].is_ok(), "{:?}", [&outcomes[49], &outcomes[99]]);
+    sale.assert_sold((1..=100).filter(is_good));
+}
+
+#[test]
 fn a_row_whose_fatal_error_is_swallowed_fails_alone() {
     let (sale, swallower) = (Sale::new(), swallower());
     let outcomes = sale.in_one_round((1..=4).map(|id| sale.order(id).with(&swallower, id == 3)));

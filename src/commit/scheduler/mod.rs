@@ -261,7 +261,7 @@ impl<C: Clone> Scheduler<C> {
             self.note_arrival(class, now);
         }
         self.enqueue(entry);
-        self.has_work |= self.pipelining.is_complete(self.waiting);
+        self.has_work |= self.pipelining.has_enough_calls(self.waiting);
         shed
     }
 
@@ -283,7 +283,7 @@ impl<C: Clone> Scheduler<C> {
             is_successor,
             may_have_successor: self.limits.may_pipeline
                 && class == Class::Plain
-                && self.pipelining.start(id, &entries),
+                && self.pipelining.note_start(id, &entries),
         };
         let (claims, waits_until) = match class {
             Class::Locked(row) => {

@@ -18,9 +18,9 @@ pub struct Pipelining {
     /// The last plain batch, if it may have a successor.
     last: Option<u64>,
     /// How many calls the next successor needs.
-    wanted: usize,
+    calls_wanted: usize,
     /// When it is too late for that one.
-    until: Option<Instant>,
+    latest_start: Option<Instant>,
     /// Whether successors have committed lately.
     history: FastPath,
 }
@@ -33,12 +33,18 @@ impl<C> Entry<C> {
 
 impl Pipelining {
     pub fn new(round_size: usize) -> Self {
-        Self { round_size, last: None, wanted: 0, until: None, history: FastPath::default() }
+        Self {
+            round_size,
+            last: None,
+            calls_wanted: 0,
+            latest_start: None,
+            history: FastPath::default(),
+        }
     }
 
     /// Notes a plain batch, and says whether it may have a successor.
-    pub(super) fn start<C>(&mut self, id: u64, entries: &[Entry<C>]) -> bool {
-        let may_have_successor = self.wanted >= ENOUGH_CALLS
+    pub(super) fn note_start<C>(&mut self, id: u64, entries: &[Entry<C>]) -> bool {
+        let may_have_successor = self.calls_wanted >= ENOUGH_CALLS
             && entries.iter().all(Entry::may_pipeline)
             && self.history.is_due();
         self.last = may_have_successor.then_some(id);
@@ -53,13 +59,14 @@ impl Pipelining {
         now: Instant,
     ) -> Option<u64> {
         let oldest = running.iter().find(|batch| batch.class == Class::Plain)?;
-        let is_due = waiting >= self.wanted && self.until.is_some_and(|time| now <= time);
+        let is_due =
+            waiting >= self.calls_wanted && self.latest_start.is_some_and(|time| now <= time);
         self.last.filter(|id| *id == oldest.id && is_due)
     }
 
     /// Whether the call that has just arrived is the last that a successor needs.
-    pub fn is_complete(&self, waiting: usize) -> bool {
-        self.last.is_some() && waiting == self.wanted
+    pub fn has_enough_calls(&self, waiting: usize) -> bool {
+        self.last.is_some() && waiting == self.calls_wanted
     }
 
     /// Takes note of a batch that has ended, while so many `other` calls wait or run.
@@ -71,8 +78,8 @@ impl Pipelining {
         now: Instant,
     ) {
         if batch.class == Class::Plain {
-            self.wanted = self.round_size.min((batch.entries.len() + other) * SHARE / 100);
-            self.until = Some(now + (now - batch.started) / 2);
+            self.calls_wanted = self.round_size.min((batch.entries.len() + other) * SHARE / 100);
+            self.latest_start = Some(now + (now - batch.started) / 2);
         }
         if batch.is_successor {
             self.history.record(!result.outcomes.contains(&Outcome::Postponed));

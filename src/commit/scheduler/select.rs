@@ -153,9 +153,13 @@ impl<C: Clone> Scheduler<C> {
                 let class = self.class(entry);
                 let paused_until = entry.paused_until.filter(|time| *time > now);
                 selection.wake_at = selection.wake_at.into_iter().chain(paused_until).min();
+                // One successor after another would keep it from ever getting its turn.
+                if predecessor.is_some() && class == Class::Plain && !entry.may_pipeline() {
+                    return Selection::default();
+                }
                 let is_eligible = paused_until.is_none()
                     && match (search, selection.class) {
-                        (Search::Successor(_), _) => class == Class::Plain && entry.may_pipeline(),
+                        (Search::Successor(_), _) => class == Class::Plain,
                         (_, Some(chosen)) => chosen == class,
                         (Search::Any, None) if class == Class::Plain => true,
                         _ if class == Class::Plain => false,

@@ -1,7 +1,8 @@
 //! Scenarios as tables: an event, and all that it must lead to.
 //!
 //! A call is written `name:rows`. Its tenant is the name's first letter, each row is a letter, and
-//! `*` after them makes it a bulk call. A batch is its class and its calls' names,
+//! `*` after them makes it a bulk call. One whose name ends with `!` may not be in a successor.
+//! A batch is its class and its calls' names,
 //! or if they are many, the first name and their number.
 
 use std::time::{Duration, Instant};
@@ -102,7 +103,7 @@ fn submission(text: &'static str, deadline: Instant) -> Submission<&'static str>
         tenant: RowId(call.as_bytes()[0].into()),
         rows,
         knows_rows: true,
-        may_pipeline: true,
+        may_pipeline: !call.ends_with('!'),
         cost,
         deadline,
     }
@@ -207,6 +208,24 @@ fn the_calls_of_a_successor_go_again_after_those_of_its_predecessor() {
             (Finish("a3", &[Outcome::Postponed; 50]), ""),
             (Millis(20), "Plain a2x50"),
             (Finish("a2", &[DONE; 50]), "Plain a3x50"),
+        ],
+    );
+}
+
+#[test]
+fn successors_pause_for_a_call_that_cannot_be_in_one() {
+    play(
+        Limits { queue_size: 1000, round_size: 50, ..LIMITS },
+        &[
+            (Arrive("a1:X"), "Plain a1"),
+            (Rush("a2:X", 200), ""),
+            (Millis(100), ""),
+            (Finish("a1", &[DONE]), ""),
+            (Millis(3), "Plain a2x50, Successor a2x50"),
+            (Arrive("b1!:Y"), ""),
+            (Finish("a2", &[DONE; 50]), "Successor a2x50"),
+            (Finish("a2", &[DONE; 50]), ""),
+            (Finish("a2", &[DONE; 50]), "Plain b1!x50"),
         ],
     );
 }

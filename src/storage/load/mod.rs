@@ -165,11 +165,11 @@ impl<'l> Loader<'l> {
             {
                 holds = view.holds(&orders).await?;
             }
-            // Only a lock keeps a hold from being pruned.
+            // A successor has no lock to keep a hold from pruning, and is not told how one has changed.
             if uncommitted.is_some_and(|uncommitted| {
                 may_be_pruned(&holds) || orders.iter().any(|it| uncommitted.changes_hold(it))
             }) {
-                break;
+                return Err(Fault::conflict());
             }
             if agree(&holds, &facts, uncommitted) {
                 facts.holds = holds.records;
@@ -285,7 +285,7 @@ impl<'l> Loader<'l> {
         view.memory.recipes.learn(&found);
         facts.items.extend(found);
         if let Some(uncommitted) = &self.uncommitted {
-            facts.items.extend(uncommitted.newer(names, |name| facts.items.get(name))?);
+            facts.items.extend(uncommitted.newer_than_read(names, |name| facts.items.get(name))?);
         }
         Ok(facts)
     }
@@ -300,7 +300,7 @@ fn distinct<T: Ord>(values: impl Iterator<Item = T>) -> Vec<T> {
 
 /// Pruning changes no version, so a hold that has ended may go until we have locked its rows.
 fn may_be_pruned(holds: &Holds) -> bool {
-    holds.records.values().any(|hold| hold.state != HoldState::Open)
+    holds.records.values().any(|hold| !matches!(hold.state, HoldState::Open | HoldState::Allocated))
 }
 
 /// Every change to a hold raises its items' versions, so equal versions mean current rows.
@@ -308,7 +308,7 @@ fn agree(holds: &Holds, facts: &Facts, uncommitted: Option<&Uncommitted>) -> boo
     holds.items.iter().all(|(name, (_, version))| {
         let Some(item) = facts.items.get(name) else { return facts.locked.contains(name) };
         item.version == *version
-            || uncommitted.is_some_and(|it| it.leads(name, *version, item.version))
+            || uncommitted.is_some_and(|it| it.changes_version(name, *version, item.version))
     })
 }
 

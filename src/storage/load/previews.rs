@@ -85,7 +85,8 @@ impl Loader<'_> {
         facts.previews.extend(names.iter().map(|name| (name.clone(), None)));
         facts.previews.extend(rows.into_iter().map(|(name, row)| (name, Some(row))));
         if let Some(uncommitted) = &self.uncommitted {
-            let newer = uncommitted.newer(names, |name| facts.previews.get(name)?.as_ref())?;
+            let newer =
+                uncommitted.newer_than_read(names, |name| facts.previews.get(name)?.as_ref())?;
             facts.previews.extend(newer.into_iter().map(|(name, row)| (name, Some(row))));
         }
         self.has_old_keys = self.plan.keys;

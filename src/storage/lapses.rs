@@ -14,6 +14,9 @@ use crate::{Listing, Page};
 /// the bounds must be parameters: MySQL would visit every hold, and memory could not help.
 const SHORT_HISTORY: i64 = 256;
 
+/// How many items share a statement on MySQL, which compares each lapsed hold with all of them.
+const MYSQL_RANGES: usize = 64;
+
 /// A sum of lapsed units that is worth remembering.
 const MANY_LAPSES: i64 = 256;
 
@@ -166,11 +169,19 @@ pub(super) async fn count(
     let dialect = session.dialect();
     let bounds = |it: &&mut ItemState| [it.id.into(), it.lapsed_through.into(), it.read_at.into()];
     let bounds: Vec<Values<3>> = states.iter().map(bounds).collect();
+    let batches = match (dialect, lock) {
+        (Dialect::Mysql, Lock::None) => bounds.chunks(MYSQL_RANGES).collect(),
+        (Dialect::Mysql, _) => bounds.chunks(1).collect(),
+        _ => batch::batches(dialect, &bounds),
+    };
+    states.iter_mut().for_each(|state| state.lapsed = 0);
     let mut by_id: HashMap<_, _> = states.iter_mut().map(|state| (state.id, state)).collect();
-    for batch in batch::batches(dialect, &bounds) {
+    for batch in batches {
         let mut on_row = |row: &mut dyn Row| {
             let (fresh, lapsed) = (read_state(row)?, row.int()?);
             if let Some(state) = by_id.get_mut(&fresh.id) {
+                // MySQL may give an item twice, once without its sum.
+                let lapsed = lapsed.max(state.lapsed);
                 ***state = ItemState { read_at: state.read_at, lapsed, ..fresh };
             }
             Ok(())
@@ -189,11 +200,27 @@ fn count_statement<'a>(dialect: Dialect, bounds: &[Values<'a, 3>], lock: Lock) -
         table.sql = format!("SELECT {columns}, {sum} FROM {} {join}", table.sql);
         return table;
     }
-    let (sum, locked) = (sum(dialect, ["?"; 3], lock), dialect.lock(lock));
-    let select =
-        format!("(SELECT {columns}, {sum} FROM stockroom_items i WHERE i.id = ? {locked})");
-    let values: Vec<_> =
-        bounds.iter().flat_map(|row| row.iter().chain(&row[..1])).cloned().collect();
-    let statement = Statement::new(vec![select; bounds.len()].join(" UNION ALL "), values);
-    if bounds.len() == 1 && lock == Lock::None { statement } else { statement.uncached() }
+    // In a join, MySQL would visit all the holds of each item. So the bounds are parameters.
+    let ids = bounds.iter().map(|[id, ..]| id);
+    let values = Vec::from_iter(bounds.iter().flatten().chain(ids).cloned());
+    if bounds.len() == 1 {
+        let (sum, locked) = (sum(dialect, ["?"; 3], lock), dialect.lock(lock));
+        let sql = format!("SELECT {columns}, {sum} FROM stockroom_items i WHERE i.id = ? {locked}");
+        let statement = Statement::new(sql, values);
+        return if lock == Lock::None { statement } else { statement.uncached() };
+    }
+    let range = "h.item_id = ? AND h.state = 'open' AND h.expires_at > ? AND h.expires_at <= ?";
+    let sql = format!(
+        "SELECT {columns}, s.units FROM (
+             SELECT h.item_id, {} AS units FROM stockroom_holds h {} {}
+             WHERE ({}) AND h.expires_at > i.lapsed_through GROUP BY h.item_id) s {}
+         UNION ALL SELECT {columns}, 0 FROM stockroom_items i WHERE i.id IN {}",
+        dialect.sum("h.held"),
+        dialect.force_index("stockroom_holds_expiry"),
+        items::join(dialect, "h.item_id"),
+        vec![range; bounds.len()].join(" OR "),
+        items::join(dialect, "s.item_id"),
+        batch::placeholders(bounds.len(), 1)
+    );
+    Statement::new(sql, values).uncached()
 }

@@ -161,7 +161,7 @@ impl World {
         for _ in 0..if is_flood { 20 } else { 0 } {
             self.submit(2);
         }
-        if self.seed.is_multiple_of(4) && self.now % 500 == 0 {
+        if self.seed.is_multiple_of(4) && self.now.is_multiple_of(500) {
             (0..QUEUE_SIZE * 2 / 3).for_each(|_| self.submit(1));
         }
         if self.rng.u32(..4) == 0 {

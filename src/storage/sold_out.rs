@@ -49,20 +49,22 @@ pub(super) async fn unchanged(
 fn select(dialect: Dialect, bounds: &[Values<'static, 2>]) -> Statement<'static> {
     let mut select = batch::table(dialect, "r", &["low", "high"], bounds).uncached_on_mysql();
     let sums = format!("COUNT(*), {}", dialect.sum("i.version"));
-    let condition = format!(
-        "i.id BETWEEN r.low AND r.high AND NOT i.deleted AND i.stock <= i.reserved
-         AND i.backorder_limit = 0 AND {} = 0",
-        lapses::sum_if_short_history(dialect)
+    let (range, lapsed) = ("i.id BETWEEN r.low AND r.high", lapses::sum_if_short_history(dialect));
+    let is_sold_out = format!(
+        "NOT i.deleted AND i.stock <= i.reserved AND i.backorder_limit = 0 AND {lapsed} = 0"
     );
     let (runs, join, index) = (&select.sql, dialect.ordered_join(), dialect.force_index("PRIMARY"));
     select.sql = match dialect {
+        // Without the `LIMIT`, the planner expects a ninth of the table in each range.
         Dialect::Postgres => format!(
-            "SELECT r.low, found.* FROM {runs},
-                 LATERAL (SELECT {sums} FROM stockroom_items i WHERE {condition}) found"
+            "SELECT r.low, found.* FROM {runs}, LATERAL (
+                 SELECT {sums} FROM (
+                     SELECT * FROM stockroom_items i WHERE {range} ORDER BY i.id LIMIT {LONGEST_RUN}) i
+                 WHERE {is_sold_out}) found"
         ),
         _ => format!(
             "SELECT r.low, {sums} FROM {runs} {join} stockroom_items i {index}
-             WHERE {condition} GROUP BY r.low"
+             WHERE {range} AND {is_sold_out} GROUP BY r.low"
         ),
     };
     select

@@ -13,8 +13,12 @@ use crate::commit::fast_path::FastPath;
 /// A successor starts with this percentage of all calls. Half would wait for the slowest caller.
 const SHARE: usize = 45;
 
+/// Two rounds share the processors, so each takes longer. Above this size, that would be felt by the
+/// unrelated calls in them.
+const MOST_CALLS: usize = 512;
+
 pub struct Pipelining {
-    round_size: usize,
+    most_calls: usize,
     /// The last plain batch, if it may have a successor.
     last: Option<u64>,
     /// How many calls the next successor needs.
@@ -34,7 +38,7 @@ impl<C> Entry<C> {
 impl Pipelining {
     pub fn new(round_size: usize) -> Self {
         Self {
-            round_size,
+            most_calls: round_size.min(MOST_CALLS),
             last: None,
             calls_wanted: 0,
             latest_start: None,
@@ -44,7 +48,7 @@ impl Pipelining {
 
     /// Notes a plain batch, and says whether it may have a successor.
     pub(super) fn note_start<C>(&mut self, id: u64, entries: &[Entry<C>]) -> bool {
-        let may_have_successor = self.calls_wanted >= ENOUGH_CALLS
+        let may_have_successor = (ENOUGH_CALLS..=self.most_calls).contains(&self.calls_wanted)
             && entries.iter().all(Entry::may_pipeline)
             && self.history.is_due();
         self.last = may_have_successor.then_some(id);
@@ -78,7 +82,7 @@ impl Pipelining {
         now: Instant,
     ) {
         if batch.class == Class::Plain {
-            self.calls_wanted = self.round_size.min((batch.entries.len() + other) * SHARE / 100);
+            self.calls_wanted = (batch.entries.len() + other) * SHARE / 100;
             self.latest_start = Some(now + (now - batch.started) / 2);
         }
         if batch.is_successor {

@@ -218,14 +218,29 @@ fn successors_pause_for_a_call_that_cannot_be_in_one() {
         Limits { queue_size: 1000, round_size: 50, ..LIMITS },
         &[
             (Arrive("a1:X"), "Plain a1"),
-            (Rush("a2:X", 200), ""),
+            (Rush("a2:X", 100), ""),
             (Millis(100), ""),
             (Finish("a1", &[DONE]), ""),
             (Millis(3), "Plain a2x50, Successor a2x50"),
-            (Arrive("b1!:Y"), ""),
-            (Finish("a2", &[DONE; 50]), "Successor a2x50"),
+            (Millis(2), ""),
             (Finish("a2", &[DONE; 50]), ""),
+            (Arrive("b1!:Y"), ""),
+            (Rush("a3:X", 49), ""),
             (Finish("a2", &[DONE; 50]), "Plain b1!x50"),
+        ],
+    );
+}
+
+#[test]
+fn a_flood_gets_no_successors() {
+    play(
+        Limits { queue_size: 1000, round_size: 50, ..LIMITS },
+        &[
+            (Arrive("a1:X"), "Plain a1"),
+            (Rush("a2:X", 200), ""),
+            (Millis(100), ""),
+            (Finish("a1", &[DONE]), ""),
+            (Millis(3), "Plain a2x50"),
         ],
     );
 }

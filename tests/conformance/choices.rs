@@ -83,6 +83,13 @@ fn remembered_seats_are_not_taken_for_sold() {
     assert_eq!([next(), next()], [seat(1100), seat(1101)]);
     other.take_back("sale", [(seat(500), 1)]).run().unwrap();
     assert_eq!(next(), seat(500));
+    // Plain SQL leaves the version alone.
+    shop.sql().run(&format!("UPDATE stockroom_items SET stock = 1 WHERE sku = '{}'", seat(300)));
+    assert_eq!(next(), seat(300));
+    shop.sql().run(&format!(
+        "UPDATE stockroom_items SET stock = -1, shortfall = 1 WHERE sku = '{}'",
+        seat(300)
+    ));
     shop.pass(HOUR * 2);
     assert_eq!(next(), seat(600));
 }

@@ -92,7 +92,8 @@ impl World {
         let mut rng = Rng::with_seed(seed);
         let limits = Limits {
             queue_size: QUEUE_SIZE,
-            round_size: rng.usize(16..64),
+            // A burst then fills a batch and its successor.
+            round_size: if seed.is_multiple_of(4) { 64 } else { rng.usize(16..64) },
             deadline: Duration::from_millis(DEADLINE),
             plain_batches: rng.usize(1..=3),
             bulk_batches: rng.usize(1..=2),
@@ -161,7 +162,7 @@ impl World {
         for _ in 0..if is_flood { 20 } else { 0 } {
             self.submit(2);
         }
-        if self.seed.is_multiple_of(4) && self.now.is_multiple_of(500) {
+        if self.seed.is_multiple_of(4) && self.now.is_multiple_of(250) {
             (0..QUEUE_SIZE * 2 / 3).for_each(|_| self.submit(1));
         }
         if self.rng.u32(..4) == 0 {

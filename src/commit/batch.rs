@@ -258,9 +258,7 @@ impl<'b> BatchRun<'b> {
     /// writer has ended the transaction.
     fn isolate(&mut self, group: &[usize], next: Next, failure: &Failure) {
         let mut rest = group.to_vec();
-        if group.len() > PARTS
-            && !failure.fault.is_about_data()
-            && !failure.fault.is_missing_savepoint()
+        if group.len() > PARTS && !failure.fault.is_about_data() && failure.stage != Stage::HostRows
         {
             let (mut alike, text) = (Vec::new(), failure.fault.cause.to_string());
             for index in self.sample(group) {

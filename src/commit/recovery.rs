@@ -55,6 +55,8 @@ pub struct Failure {
 pub enum Stage {
     Read,
     Write,
+    /// A batch writer has ended the transaction, so no savepoint can find its row.
+    HostRows,
     /// One of the calls must be left out: it has timed out, or its host's rows have failed.
     Withdrawn,
 }

@@ -203,6 +203,9 @@ impl<'r> Round<'r> {
         let attempt = fastrand::i64(..);
         self.write(&mut decision.changes, attempt, write).await?;
         if let Err(fault) = self.write_host_rows(&decision.verdicts).await {
+            if matches!(fault.kind, FaultKind::Other | FaultKind::InDoubt) {
+                self.stage = Stage::HostRows;
+            }
             if fault.kind != FaultKind::InDoubt {
                 return Err(fault);
             }
